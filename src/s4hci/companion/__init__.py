@@ -1,0 +1,16 @@
+"""The one forward model: what a point source adds to the data."""
+
+from s4hci.companion.source import Companion, Source, add_light, throughput, with_sources
+from s4hci.companion.templates import DEFAULT_BANK, STAR_TEMPERATURE, Template, template
+
+__all__ = [
+    "DEFAULT_BANK",
+    "STAR_TEMPERATURE",
+    "Companion",
+    "Source",
+    "Template",
+    "add_light",
+    "template",
+    "throughput",
+    "with_sources",
+]

@@ -1,0 +1,83 @@
+"""Point sources, and their light in each exposure."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+
+from s4hci.companion.templates import template
+from s4hci.errors import InputError
+from s4hci.geometry import from_polar, shift, to_detector
+from s4hci.observation import Observation
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A point source as the arithmetic sees it: an offset on the sky, and a contrast in each channel."""
+
+    offset: complex
+    contrast: np.ndarray
+
+    def __neg__(self) -> "Source":
+        return Source(self.offset, -self.contrast)
+
+
+@dataclass(frozen=True, eq=False)
+class Companion:
+    """A point source as a user states it.
+
+    Attributes:
+        separation: In pixels, or an angle on the sky as a quantity.
+        position_angle: Degrees from North through East.
+        contrast: Its flux over the star's, as the mean over channels.
+        spectrum: Anything that `template` takes. Only its shape counts.
+    """
+
+    separation: Any
+    position_angle: Any
+    contrast: float
+    spectrum: Any = "flat"
+
+    def source(self, obs: Observation) -> Source:
+        separation = obs.pixels(self.separation)
+        angle = u.Quantity(self.position_angle, u.deg).value
+        if not np.isfinite([separation, angle, self.contrast]).all() or separation < 0:
+            raise InputError(f"{self} is impossible; give finite numbers, and a separation of 0 or more.")
+        shape = template(self.spectrum, obs).contrast
+        return Source(complex(from_polar(separation, angle)), float(self.contrast) * shape)
+
+
+def throughput(obs: Observation, separation: Any) -> Any:
+    """The share of a source that passes the coronagraph; 1 where that is unknown."""
+    if obs.transmission is None:
+        return np.ones_like(separation, float)
+    return np.interp(separation, *obs.transmission.T)
+
+
+def add_light(cube: np.ndarray, obs: Observation, exposure: int, sources: Iterable[Source]) -> None:
+    """Add the sources, as `obs` sees them in that exposure, to a (channel, y, x) cube in place.
+
+    The PSF is taken to be centred on the middle of its frame.
+    """
+    assert obs.psf is not None
+    star = obs.center if obs.center.ndim == 1 else obs.centers[exposure]
+    size = np.array(obs.psf.shape[:0:-1])
+    for source in sources:
+        place = to_detector(source.offset, obs.rotations[exposure], obs.mirror)
+        corner = star + (place.real, place.imag) - (size - 1) / 2
+        low = np.maximum(np.floor(corner.reshape(-1, 2).min(0)), 0).astype(int)
+        high = np.minimum(np.ceil(corner.reshape(-1, 2).max(0)) + size, cube.shape[:0:-1]).astype(int)
+        if np.all(high > low):
+            stamp = shift(obs.psf.shape, corner - low, tuple(high - low)[::-1])(obs.psf)
+            stamp *= (source.contrast * throughput(obs, abs(place))).astype("f4")[:, None, None]
+            cube[:, low[1] : high[1], low[0] : high[0]] += stamp
+
+
+def with_sources(obs: Observation, sources: Sequence[Source]) -> np.ndarray:
+    """A copy of the data with the sources added."""
+    data = obs.data.copy()
+    for exposure, cube in enumerate(data):
+        add_light(cube, obs, exposure, sources)
+    return data

@@ -1,0 +1,121 @@
+"""Where the arithmetic runs: threads, the device, and who hears of progress."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import psutil
+from array_api_compat import array_namespace, is_cupy_array
+from threadpoolctl import ThreadpoolController
+
+from s4hci.errors import InputError
+
+Array: TypeAlias = Any  # any array of the array API standard
+Progress: TypeAlias = Callable[[str, int, int], None]  # stage, steps done, steps in all
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Resources:
+    threads: int | None = None
+    xp: Any = np
+    progress: Progress | None = None
+
+
+_resources: ContextVar[Resources | None] = ContextVar("resources", default=None)
+
+
+def current() -> Resources:
+    return _resources.get() or Resources()
+
+
+@contextmanager
+def using(threads: int | None = None, device: Any = None, progress: Progress | None = None) -> Iterator[None]:
+    """Run the block on these resources; what is not given stays as it was.
+
+    `device` is "cpu", "cuda" or an array API namespace. BLAS gets one thread, because `each` does the
+    sharing out: the two kinds of threads together oversubscribe the cores.
+    """
+    if threads is not None and threads < 1:
+        raise InputError(f"threads is {threads}; give 1 or more.")
+    outer = current()
+    xp = outer.xp if device is None else _namespace(device)
+    token = _resources.set(Resources(threads or outer.threads, xp, progress or outer.progress))
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _resources.reset(token)
+
+
+def each(function: Callable[[Item], Result], items: Iterable[Item], stage: str = "") -> list[Result]:
+    """`function` of every item, in order, on the threads in use. A named stage reports its progress."""
+    items, resources = list(items), current()
+    threads = min(resources.threads or _cores(), len(items)) if resources.xp is np else 1
+
+    def collect(results: Iterable[Result]) -> list[Result]:
+        done = []
+        for result in results:
+            done.append(result)
+            if stage and resources.progress:
+                resources.progress(stage, len(done), len(items))
+        return done
+
+    if threads <= 1:
+        return collect(map(function, items))
+    alone = replace(resources, threads=1, progress=None)
+    pool = ThreadPoolExecutor(threads, initializer=_resources.set, initargs=(alone,))
+    try:
+        return collect(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the whole queue
+
+
+def to_device(array: np.ndarray) -> Array:
+    return current().xp.asarray(array)
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array.get() if is_cupy_array(array) else np.from_dlpack(array)
+
+
+def sparse_product(matrix: Any, columns: Array) -> Array:
+    """A SciPy sparse matrix times an array, on the array's device. The array API has no sparse type."""
+    if is_cupy_array(columns):
+        return import_module("cupyx.scipy.sparse").csr_matrix(matrix.tocsr()) @ columns
+    return array_namespace(columns).asarray(matrix @ to_host(columns))
+
+
+def _cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import_module("scipy.linalg")  # SciPy brings a BLAS of its own, which must be loaded to be limited
+    return ThreadpoolController()
+
+
+def _namespace(device: Any) -> Any:
+    if not isinstance(device, str):
+        return device
+    if device == "cpu":
+        return np
+    if device != "cuda":
+        raise InputError(f"The device {device!r} is unknown; give 'cpu' or 'cuda'.")
+    try:
+        import_module("cupy").cuda.runtime.getDeviceCount()
+    except (ImportError, RuntimeError) as error:
+        raise InputError(
+            f"The device 'cuda' is not available ({error}). It needs an NVIDIA GPU and s4hci's extra 'gpu'; "
+            "or use the device 'cpu'."
+        ) from error
+    return import_module("array_api_compat.cupy")

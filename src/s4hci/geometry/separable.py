@@ -1,0 +1,57 @@
+"""Shift and rescaling, which act on rows and columns apart and so are two matrix products."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from s4hci.compute import Array
+
+LOBES = 6
+
+
+def lanczos(positions: np.ndarray, size: int, width: Any = 1.0) -> np.ndarray:
+    """(..., position, size): interpolates `size` samples, taken as zero beyond their ends.
+
+    A `width` above 1 widens the kernel, which averages what a coarser grid would alias.
+    """
+    width = np.asarray(width, "f4")[..., None, None]
+    distance = (positions[..., None] - np.arange(size)).astype("f4") / width
+    near = np.abs(distance) < LOBES
+    kernel = np.zeros_like(distance)
+    kernel[near] = np.sinc(distance[near]) * np.sinc(distance[near] / LOBES)
+    return kernel / width
+
+
+@dataclass(frozen=True)
+class Separable:
+    """The map from images (..., y, x) to `rows @ image @ columns.T`. Leading axes broadcast."""
+
+    rows: Array
+    columns: Array
+
+    def __call__(self, images: Array) -> Array:
+        xp = array_namespace(images)
+        return xp.asarray(self.rows) @ (images @ xp.matrix_transpose(xp.asarray(self.columns)))
+
+    @property
+    def T(self) -> "Separable":
+        xp = array_namespace(self.rows)
+        return Separable(xp.matrix_transpose(self.rows), xp.matrix_transpose(self.columns))
+
+
+def shift(shape: tuple[int, ...], by: Any, onto: tuple[int, ...] | None = None) -> Separable:
+    """Move images by (..., 2) pixels along x and y, onto a grid of their own shape or another."""
+    by, onto = np.asarray(by, float), onto or shape
+    return Separable(
+        lanczos(np.arange(onto[-2]) - by[..., 1, None], shape[-2]),
+        lanczos(np.arange(onto[-1]) - by[..., 0, None], shape[-1]),
+    )
+
+
+def rescale(shape: tuple[int, ...], center: Any, steps: Any, size: int) -> Separable:
+    """Resample onto a square with `center` in the middle, and pixels `steps` (...) old ones wide."""
+    steps = np.asarray(steps, float)
+    axis, width = steps[..., None] * (np.arange(size) - (size - 1) / 2), np.maximum(steps, 1)
+    return Separable(lanczos(center[1] + axis, shape[-2], width), lanczos(center[0] + axis, shape[-1], width))

@@ -1,0 +1,25 @@
+"""Places as complex offsets from the star, dx + i dy in pixels. On the sky, North is +y and East is -x."""
+
+from typing import Any
+
+import numpy as np
+
+
+def offsets(shape: tuple[int, ...], center: Any) -> np.ndarray:
+    """(y, x): every pixel's offset from `center`, which is (x, y)."""
+    return np.arange(shape[-1]) - center[0] + 1j * (np.arange(shape[-2])[:, None] - center[1])
+
+
+def from_polar(separation: Any, position_angle: Any) -> Any:
+    """The offset at a position angle, in degrees from North through East."""
+    return 1j * separation * np.exp(1j * np.radians(position_angle))
+
+
+def to_polar(offset: Any) -> tuple[Any, Any]:
+    """Separation and position angle."""
+    return np.abs(offset), np.angle(offset / 1j, deg=True) % 360
+
+
+def to_detector(offset: Any, angle: Any, mirror: bool) -> Any:
+    """Where a place on the sky falls in an exposure that `angle`, and then the mirror, bring North up."""
+    return (-np.conj(offset) if mirror else offset) * np.exp(-1j * np.radians(angle))

@@ -1,0 +1,1 @@
+"""Speckle models, one to a file, behind one protocol."""

@@ -1,0 +1,313 @@
+"""The one input type, and its checks."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+
+from s4hci.errors import InputError
+
+FLUX_UNIT = u.W / u.m**2 / u.um
+WAVELENGTH_RANGE = (0.2, 30.0)  # microns
+_SCALAR_UNITS = {
+    "mask_radius": u.pix,
+    "pixel_scale": u.mas,
+    "diameter": u.m,
+    "gain": None,
+    "epoch": u.day,
+    "star_temperature": u.K,
+}
+
+
+class _FoundWhenNeeded:
+    """The `center` field: what was given, or else what `prepare` finds on first reading."""
+
+    def __get__(self, obs: "Observation | None", owner: type) -> Any:
+        if obs is None:
+            return None
+        if vars(obs)["center"] is None:
+            centring = import_module("s4hci.prepare").find_star(obs)
+            vars(obs).update(vars(centring.apply(obs)))
+        return vars(obs)["center"]
+
+    def __set__(self, obs: "Observation", value: Any) -> None:
+        vars(obs)["center"] = value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Observation:
+    """A coronagraphic sequence of one star. Astropy quantities are accepted wherever a unit applies.
+
+    Pixels are (x, y), counted from 0. Float32 data are shared with the caller, and never changed.
+
+    Attributes:
+        data: (exposure, channel, y, x). A 3-D array is one exposure or, given one wavelength, one channel.
+        wavelengths: Of each channel, in microns.
+        psf: (channel, y, x): the unocculted star, in the data's units.
+        angles: Of each exposure: degrees counter-clockwise that bring North up.
+        center: The star: (x, y), or (exposure, channel, 2). If None, it is found when first needed.
+        mask_radius: Of the coronagraph, in pixels.
+        pixel_scale: Milliarcseconds per pixel.
+        variance: Of each value of the data, or any shape that broadcasts to theirs.
+        mask: True where a value is unusable; broadcasts to the data's shape.
+        mirror: Whether x must be flipped, after the rotation, to bring East left.
+        north_offset: Degrees added to every angle.
+        diameter: Of the telescope, in metres.
+        transmission: (n, 2): separation in pixels, and the share of a source that passes the coronagraph.
+        gain: Electrons per unit of the data.
+        exposure_times: Of each exposure, in seconds.
+        epoch: Modified Julian date.
+        star_spectrum: The star's flux in W m-2 um-1: one value per channel, or rows of microns and flux.
+        star_temperature: In kelvin; stands in for the shape of the star's spectrum.
+        center_error: Of the star's position, in pixels along each axis.
+        spots: (exposure, channel, spot, 2): the satellite spots; NaN where unknown.
+        spot_ratio: Per channel, one spot's flux over the star's.
+        oriented: Whether the angles bring North up. By default, whether any were given.
+        relative: Whether the PSF's flux is not the star's, so that contrasts are relative.
+        subtracted: Whether the speckles were already removed.
+        name: Of the star.
+        instrument: Its name.
+        conditions: Means over the sequence, such as airmass and seeing.
+        files: Every file that was read.
+        provenance: For each attribute, where its value came from.
+        notes: What a reader of the results should know about the data.
+    """
+
+    data: np.ndarray
+    wavelengths: np.ndarray
+    psf: np.ndarray | None = None
+    angles: np.ndarray = None  # type: ignore[assignment]
+    center: Any = _FoundWhenNeeded()
+    mask_radius: float | None = None
+    pixel_scale: float | None = None
+    _: KW_ONLY
+    variance: np.ndarray | None = None
+    mask: np.ndarray | None = None
+    mirror: bool = False
+    north_offset: float = 0.0
+    diameter: float | None = None
+    transmission: np.ndarray | None = None
+    gain: float | None = None
+    exposure_times: np.ndarray | None = None
+    epoch: float | None = None
+    star_spectrum: np.ndarray | None = None
+    star_temperature: float | None = None
+    center_error: float | None = None
+    spots: np.ndarray | None = None
+    spot_ratio: np.ndarray | None = None
+    oriented: bool | None = None
+    relative: bool = False
+    subtracted: bool = False
+    name: str = ""
+    instrument: str = ""
+    conditions: Mapping[str, float] = field(default_factory=dict)
+    files: tuple[str, ...] = ()
+    provenance: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        values = vars(self)
+        values["wavelengths"] = _wavelengths(self.wavelengths)
+        hidden = np.ma.getmask(self.data)
+        values["data"] = _cube(self.data, len(self.wavelengths))
+        exposures, channels = self.data.shape[:2]
+        if self.oriented is None:
+            values["oriented"] = self.angles is not None
+        values["epoch"] = getattr(self.epoch, "mjd", self.epoch)
+        if isinstance(self.pixel_scale, u.Quantity) and u.pix in self.pixel_scale.unit.bases:
+            values["pixel_scale"] = self.pixel_scale * u.pix
+        for name in ("pixel_scale", "diameter", "gain", "epoch", "star_temperature"):
+            values[name] = _positive(name, values[name])
+        if self.mask_radius is not None:
+            values["mask_radius"] = _positive("mask_radius", self.pixels(self.mask_radius), zero=True)
+        values["north_offset"] = float(_each("north_offset", self.north_offset, 1, "sequence", u.deg)[0])
+        angles = np.zeros(exposures) if self.angles is None else self.angles
+        values["angles"] = _each("angles", angles, exposures, "exposure", u.deg, repeat=False)
+        checks = {
+            "psf": lambda psf: _psf(psf, channels),
+            "center": lambda center: _center(center, self.data.shape),
+            "variance": lambda planes: _planes("variance", _numbers("variance", planes, dtype="f4"), self),
+            "mask": lambda planes: _planes("mask", np.asarray(planes, bool), self),
+            "transmission": _transmission,
+            "exposure_times": lambda times: _each("exposure_times", times, exposures, "exposure", u.s),
+            "star_spectrum": lambda spectrum: _star_spectrum(spectrum, self.wavelengths),
+            "spot_ratio": lambda ratio: _each("spot_ratio", ratio, channels, "channel"),
+            "spots": lambda spots: _numbers("spots", spots),
+        }
+        values.update(
+            {name: check(values[name]) for name, check in checks.items() if values[name] is not None}
+        )
+        if np.any(hidden):
+            values["mask"] = hidden.reshape(self.data.shape) | (False if self.mask is None else self.mask)
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                values[name] = value.view()
+                values[name].flags.writeable = False
+
+    def replace(self, **changes: Any) -> "Observation":
+        """A copy with these attributes changed."""
+        if changes.get("angles") is not None and not self.oriented:
+            changes.setdefault("oriented", None)
+        return Observation(**{f.name: vars(self)[f.name] for f in fields(self)} | changes)
+
+    @property
+    def has_center(self) -> bool:
+        """Whether the star's position is known without searching for it."""
+        return vars(self)["center"] is not None
+
+    @property
+    def centers(self) -> np.ndarray:
+        """(exposure, channel, 2): the star in every frame."""
+        return np.broadcast_to(self.center, (*self.data.shape[:2], 2))
+
+    @property
+    def rotations(self) -> np.ndarray:
+        """Degrees counter-clockwise that bring each exposure North up, `north_offset` included."""
+        return self.angles + self.north_offset
+
+    def pixels(self, length: Any) -> Any:
+        """A length in pixels, from one that may be an angle on the sky."""
+        if not (isinstance(length, u.Quantity) and length.unit.is_equivalent(u.mas)):
+            return _numbers("A length", length, u.pix)[()]
+        if self.pixel_scale is None:
+            raise InputError(
+                f"{length} is an angle, but the pixel scale is unknown; give it, or give pixels."
+            )
+        return length.to_value(u.mas) / self.pixel_scale
+
+    def __repr__(self) -> str:
+        exposures, channels, height, width = self.data.shape
+        band = f"{self.wavelengths.min():.3g} to {self.wavelengths.max():.3g} um"
+        return f"<Observation: {exposures} exposures, {channels} channels ({band}), {width} x {height} px>"
+
+
+def _numbers(name: str, value: Any, unit: Any = None, dtype: str = "f8") -> np.ndarray:
+    try:
+        if isinstance(value, list | tuple) and any(isinstance(item, u.Quantity) for item in value):
+            value = u.Quantity(value)
+        if isinstance(value, u.Quantity):
+            value = value.value if unit is None else value.to_value(unit)
+        return np.asarray(value, dtype)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be numbers{f' in {unit}' if unit else ''}: {error}") from error
+
+
+def _finite(name: str, value: Any, unit: Any = None) -> np.ndarray:
+    numbers = _numbers(name, value, unit)
+    if not np.isfinite(numbers).all():
+        raise InputError(f"{name} holds NaN or infinity; give a finite number for each entry.")
+    return numbers
+
+
+def _positive(name: str, value: Any, zero: bool = False) -> float | None:
+    if value is None:
+        return None
+    number = _finite(name, value, _SCALAR_UNITS[name])
+    if number.size != 1 or number.item() < 0 or (number.item() == 0 and not zero):
+        raise InputError(f"{name} is {value}; give one positive number.")
+    return number.item()
+
+
+def _each(name: str, value: Any, count: int, what: str, unit: Any = None, repeat: bool = True) -> np.ndarray:
+    numbers = np.atleast_1d(_finite(name, value, unit).squeeze())
+    if numbers.shape != (count,) and not (repeat and numbers.size == 1):
+        raise InputError(f"{name} has shape {numbers.shape}; give one value per {what}, {count} in all.")
+    return np.broadcast_to(numbers, count).copy()
+
+
+def _wavelengths(value: Any) -> np.ndarray:
+    microns = np.atleast_1d(_finite("wavelengths", value, u.um).squeeze())
+    if microns.ndim != 1 or not microns.size:
+        raise InputError(f"wavelengths has shape {microns.shape}; give one value per channel.")
+    if microns.min() < WAVELENGTH_RANGE[0] or microns.max() > WAVELENGTH_RANGE[1]:
+        raise InputError(
+            f"wavelengths run from {microns.min():g} to {microns.max():g}, which are not microns of "
+            "light; give microns, or an astropy quantity."
+        )
+    steps = np.diff(microns)
+    if not (np.all(steps > 0) or np.all(steps < 0)):
+        raise InputError("wavelengths neither rise nor fall throughout; give each channel's, in order.")
+    return microns
+
+
+def _cube(value: Any, channels: int) -> np.ndarray:
+    data = _numbers("data", value, dtype="f4")
+    if data.ndim == 3:
+        data = data[:, None] if channels == 1 else data[None]
+    if data.ndim != 4 or not data.size:
+        raise InputError(f"data has shape {data.shape}; give (exposure, channel, y, x).")
+    if data.shape[1] != channels:
+        raise InputError(
+            f"data of shape {np.shape(value)} hold {data.shape[1]} channels, but there are {channels} "
+            "wavelengths; give (exposure, channel, y, x) and one wavelength per channel."
+        )
+    return data
+
+
+def _psf(value: Any, channels: int) -> np.ndarray:
+    psf = _numbers("psf", value, dtype="f4")
+    if psf.ndim == 2 and channels == 1:
+        psf = psf[None]
+    if psf.ndim != 3 or len(psf) != channels:
+        raise InputError(f"psf has shape {psf.shape}; give (channel, y, x) with {channels} channels.")
+    if not np.any(psf > 0):
+        raise InputError("psf holds no light; give an image of the unocculted star.")
+    return psf
+
+
+def _center(value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    center = _finite("center", value, u.pix)
+    if center.shape not in {(2,), (*shape[:2], 2), (1, shape[1], 2), (shape[0], 1, 2)}:
+        raise InputError(f"center has shape {center.shape}; give (x, y), or shape {(*shape[:2], 2)}.")
+    if np.any(center < 0) or np.any(center > (shape[3] - 1, shape[2] - 1)):
+        raise InputError(f"center lies outside the {shape[3]} x {shape[2]} px frames; give (x, y), from 0.")
+    return center
+
+
+def _planes(name: str, planes: np.ndarray, obs: Observation) -> np.ndarray:
+    shape = obs.data.shape
+    if planes.ndim == 3 and shape[1] == 1:
+        planes = planes[:, None]
+    if planes.ndim > 4 or any(n not in (1, m) for n, m in zip(planes.shape[::-1], shape[::-1], strict=False)):
+        raise InputError(f"{name} has shape {planes.shape}; give one that broadcasts to the data's, {shape}.")
+    return planes
+
+
+def _transmission(value: Any) -> np.ndarray:
+    table = _finite("transmission", value)
+    if table.ndim == 2 and table.shape[1] != 2:
+        table = table.T
+    if table.ndim != 2 or table.shape[1] != 2 or table.min() < 0 or table[:, 1].max() > 1.1:
+        raise InputError("transmission must be rows of a separation in pixels and a share from 0 to 1.")
+    return table[np.argsort(table[:, 0])]
+
+
+def _star_spectrum(value: Any, wavelengths: np.ndarray) -> np.ndarray:
+    if isinstance(value, u.Quantity) and value.shape == wavelengths.shape:
+        with u.set_enabled_equivalencies(u.spectral_density(wavelengths * u.um)):
+            value = _numbers("star_spectrum", value, FLUX_UNIT)
+    flux = _numbers("star_spectrum", value)
+    if flux.ndim == 2:
+        flux = channel_means("star_spectrum", flux, wavelengths)
+    if flux.shape != wavelengths.shape or not np.all(flux > 0):
+        raise InputError("star_spectrum must be a positive flux per channel, or rows of microns and flux.")
+    return flux
+
+
+def channel_means(name: str, table: np.ndarray, wavelengths: np.ndarray) -> np.ndarray:
+    """A spectrum given as rows of microns and flux, averaged over each channel's width."""
+    if table.shape[1] < 2 or not np.isfinite(table[:, :2]).all(1).any():
+        raise InputError(f"{name} has shape {table.shape}; give rows of microns and flux.")
+    table = table[np.isfinite(table[:, :2]).all(1)]
+    microns, flux = table[np.argsort(table[:, 0]), :2].T
+    if microns[0] > 1.01 * wavelengths.min() or microns[-1] < 0.99 * wavelengths.max():
+        raise InputError(
+            f"{name} covers {microns[0]:g} to {microns[-1]:g} um, but the data need "
+            f"{wavelengths.min():g} to {wavelengths.max():g}; give a spectrum that covers them, in microns."
+        )
+    widths = np.gradient(wavelengths) if len(wavelengths) > 1 else np.zeros(1)
+    across = wavelengths[:, None] + widths[:, None] * np.linspace(-0.5, 0.5, 101)
+    return np.interp(across, microns, flux).mean(1)

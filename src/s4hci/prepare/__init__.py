@@ -1,0 +1,1 @@
+"""Find the star, the PSF, flaws in the data, and where to search."""

@@ -1,0 +1,61 @@
+"""An observation made ready for a speckle model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from s4hci.companion import Source, add_light, with_sources
+from s4hci.geometry import offsets
+from s4hci.observation import Observation
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """What every speckle model is given.
+
+    Attributes:
+        obs: Complete and clean. Its data are finite, with the star at one `center` in every frame, and
+            keep the input's shape. Its `psf` is finite, odd-sized and centred; `mask_radius` is set. Small
+            flaws are filled in. `mask` is None or 4-D, of length 1 along the axes on which it does not
+            vary, and marks what could not be: beyond the field, large holes, dead frames, satellite
+            spots. Data there are finite but meaningless. The coronagraph is not in `mask`.
+        resolution: Per channel, lambda/D in pixels.
+        separations: The least and greatest to search, in pixels.
+        searched: (y, x) on the sky: where a peak can be a companion.
+        added: Sources that count as part of the data. They stand apart so that no copy is needed.
+        references: Other stars, on the same pixel grid and channels.
+    """
+
+    obs: Observation
+    resolution: np.ndarray
+    separations: tuple[float, float]
+    searched: np.ndarray
+    added: tuple[Source, ...] = ()
+    references: tuple["Scene", ...] = ()
+
+    def plus(self, sources: Iterable[Source]) -> "Scene":
+        return replace(self, added=(*self.added, *sources))
+
+    def minus(self, sources: Iterable[Source]) -> "Scene":
+        return self.plus(-source for source in sources)
+
+    def exposure(self, index: int) -> np.ndarray:
+        """(channel, y, x): a copy of one exposure, with the added sources."""
+        cube = self.obs.data[index].copy()
+        add_light(cube, self.obs, index, self.added)
+        return cube
+
+    def data(self) -> np.ndarray:
+        """(exposure, channel, y, x), with the added sources."""
+        return with_sources(self.obs, self.added) if self.added else self.obs.data
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """(y, x): each pixel's complex offset from the star."""
+        return offsets(self.obs.data.shape, self.obs.center)
+
+    @property
+    def fwhm(self) -> float:
+        """The width of a resolution element in a map, in pixels."""
+        return float(self.resolution.mean())
