@@ -1,0 +1,85 @@
+"""Where a companion can be looked for."""
+
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from s4hci.errors import InputError
+from s4hci.geometry import offsets, to_detector
+from s4hci.observation import Observation
+from s4hci.prepare.images import circles, quantile, sample, spread
+
+EDGE = 1.5  # resolution elements kept from the field's edge
+RING_SHARE = 0.75  # of a ring that must be clear of the edge for it to be searched by default
+
+
+def coronagraph_radius(cube: np.ndarray, center: np.ndarray, fwhm: float) -> float | None:
+    """Where the star's light, falling towards the star, is half way down; None if it does not fall."""
+    radii = np.arange(0, min(10 * fwhm, min(cube.shape[1:]) / 3), 0.5)
+    rings = sample(cube.mean(0)[None], center, circles(radii, 48)[None])[0]
+    profile = np.nan_to_num(quantile(rings, 0.5))
+    dip = np.minimum.accumulate(profile)  # a spot of Arago may stand in the middle of the shadow
+    rim = int((profile - dip).argmax())
+    if profile[rim] - dip[rim] <= 0.15 * abs(profile[rim]):
+        return None
+    return float(radii[np.flatnonzero(profile[:rim] <= (profile[rim] + dip[rim]) / 2)[-1]] + 0.25)
+
+
+def clear_of_edges(outside: np.ndarray, fwhm: float) -> np.ndarray:
+    """(y, x): the pixels far enough inside the field."""
+    height, width = outside.shape
+    if outside.any():
+        return ndimage.distance_transform_edt(np.pad(~outside, 1))[1:-1, 1:-1] > EDGE * fwhm
+    rows, columns = (np.minimum(np.arange(n) + 1, n - np.arange(n)) > EDGE * fwhm for n in (height, width))
+    return rows[:, None] & columns
+
+
+def search_range(obs: Observation, clear: np.ndarray, fwhm: float, wanted: Any) -> tuple[float, float]:
+    """The separations to search: `wanted`, cut to what the frames hold, or else all that they can."""
+    assert obs.mask_radius is not None
+    radii = np.abs(offsets(clear.shape, obs.center))
+    whole = np.arange(1.0, radii.max() + 1)
+    share = (sample(clear[None].astype("f4"), obs.center, circles(whole, 90)[None])[0] > 0.5).mean(1)
+    inner = max(obs.mask_radius + 0.5 * fwhm, fwhm)
+    if wanted is None:
+        # A star near an edge has no full ring, so half the share is tried next.
+        for needed in (RING_SHARE, RING_SHARE / 2):
+            outer = float(whole[share >= needed].max(initial=0))
+            if outer >= inner + fwhm:
+                return inner, outer
+        raise InputError(
+            f"The {clear.shape[1]} x {clear.shape[0]} px frames leave nothing to search between the mask "
+            f"({obs.mask_radius:.1f} px) and the field's edge; give larger frames, or check the centre, "
+            "the mask's radius and the pixel scale."
+        )
+    pair = [obs.pixels(length) for length in wanted] if np.iterable(wanted) else []
+    if len(pair) != 2 or any(np.ndim(length) for length in pair) or not 0 <= pair[0] < pair[1]:
+        raise InputError(f"separations is {wanted}; give the least and the greatest, in that order.")
+    least, greatest = max(obs.mask_radius, fwhm), float(radii[clear].max(initial=0))
+    if pair[1] <= least or pair[0] >= greatest:
+        raise InputError(
+            f"Separations of {pair[0]:g} to {pair[1]:g} px cannot be searched; give some between the mask "
+            f"({least:.1f} px) and the field's edge ({greatest:.1f} px)."
+        )
+    return float(max(pair[0], least)), float(min(pair[1], greatest))
+
+
+def on_sky(obs: Observation, usable: np.ndarray, separations: tuple[float, float]) -> np.ndarray:
+    """(y, x) on the sky: inside the separations, and on a `usable` detector pixel in most exposures."""
+    places = offsets(usable.shape, obs.center)
+    searched = (np.abs(places) >= separations[0]) & (np.abs(places) <= separations[1])
+    angles = np.unique(obs.rotations) if np.ptp(obs.rotations) == 0 else obs.rotations
+    places, votes, padded = places[searched], 0, np.pad(usable, 1)
+    angles = angles[spread(len(angles), 15)]
+    for angle in angles:
+        at = to_detector(places, angle, obs.mirror) + complex(*obs.center) + (1.5 + 1.5j)
+        rows, columns = at.imag.clip(0, len(padded) - 1), at.real.clip(0, padded.shape[1] - 1)
+        votes = votes + padded[rows.astype(int), columns.astype(int)]
+    searched[searched] = votes > len(angles) / 2
+    if not searched.any():
+        raise InputError(
+            f"No usable pixel lies between {separations[0]:g} and {separations[1]:g} px from the star; "
+            "give other separations."
+        )
+    return searched
