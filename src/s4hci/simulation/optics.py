@@ -32,9 +32,7 @@ class Pupil:
     def __init__(self, preset: Preset) -> None:
         import hcipy
 
-        reach = preset.size / 2 + max(map(abs, preset.offset))
-        self.reach = max(reach / preset.resolution(min(preset.wavelengths)), 14)  # lambda/D
-        self.size = 2 * int(np.ceil(self.reach + MARGIN))
+        self.size = 2 * int(np.ceil(preset.reach + MARGIN))
         grid = hcipy.make_pupil_grid(self.size)
         self.axis = grid.separated_coords[0]
         self.places = self.axis + 1j * self.axis[:, None]

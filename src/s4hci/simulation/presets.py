@@ -103,6 +103,17 @@ class Preset:
             raise InputError(f"offset is {self.offset!r}; give (x, y) in pixels, inside the frame.")
         vars(self)["offset"] = tuple(map(float, self.offset))
 
+    @property
+    def reach(self) -> float:
+        """From the star to the field's edge, in lambda/D at the shortest wavelength; at least a PSF's."""
+        edge = self.size / 2 + max(map(abs, self.offset))
+        return max(edge / self.resolution(min(self.wavelengths)), 14)
+
+    @property
+    def samples_per_channel(self) -> int:
+        """Enough wavelengths within a channel to smear a speckle at the field's edge."""
+        return 1 + int(np.ceil(self.reach / self.resolving_power))
+
     def resolution(self, microns: Any) -> Any:
         """lambda/D in pixels."""
         return microns * 1e-6 / self.diameter * u.rad.to(u.mas) / self.pixel_scale

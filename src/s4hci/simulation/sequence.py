@@ -40,9 +40,9 @@ def simulate(
     if not all(isinstance(companion, Companion) for companion in companions):
         raise InputError(f"companions is {companions!r}; give a list of s4hci.Companion.")
     shape = (settings.exposures, len(settings.wavelengths), settings.size, settings.size)
-    if (need := 4 * np.prod(shape, dtype=float)) > psutil.virtual_memory().available:
+    if (need := _bytes_needed(settings)) > psutil.virtual_memory().available:
         raise InputError(
-            f"Data of shape {shape} take {need / 1e9:.3g} GB, which is more than is free; "
+            f"Simulating data of shape {shape} takes about {need / 1e9:.3g} GB, which is more than is free; "
             "give fewer exposures or channels, or a smaller size."
         )
     with using():
@@ -56,6 +56,13 @@ def simulate(
 
         each(fill, range(settings.exposures), "Simulating")
     return obs.replace(data=data)
+
+
+def _bytes_needed(preset: Preset) -> float:
+    """The data, the drift's screens, and the fields of one exposure in the pupil and on the detector."""
+    frame, pupil, channels = preset.size**2, (2 * preset.reach) ** 2, len(preset.wavelengths)
+    fields = channels * preset.samples_per_channel * (40 * frame + 150 * pupil)
+    return preset.exposures * (4 * channels * frame + 40 * pupil) + fields
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ class Night:
         self.preset, self.seed = preset, seed
         self.pupil = Pupil(preset)
         lasting = Lasting(np.random.default_rng([preset.instrument_seed, 0]), self._rng(1), preset.shared)
-        self.spectrograph = Spectrograph(preset, self.pupil.reach, lasting)
+        self.spectrograph = Spectrograph(preset, lasting)
         microns, samples = self.spectrograph.microns, self.spectrograph.samples
         self.aberrations = Aberrations(preset, self.pupil, samples, lasting, self._rng(2))
         self.atmosphere = Atmosphere(preset, self.pupil, self._rng(3))
@@ -108,7 +115,7 @@ class Night:
         """The factor on the field that makes the spots. A mirror's ripple flips, so its spots do not beat."""
         preset = self.preset
         spot = preset.spot_radius * np.exp(1j * np.radians(preset.spot_angle))
-        if not preset.spots or max(abs(spot.real), abs(spot.imag)) > self.pupil.reach + 3:
+        if not preset.spots or max(abs(spot.real), abs(spot.imag)) > preset.reach + 3:
             return 1.0
         phases = 2 * np.pi * self.pupil.places * spot.conjugate()
         ripple = 2 * (np.cos(phases.real) + np.cos(phases.imag))
@@ -119,8 +126,8 @@ class Night:
         """Place the star on the mask and the mask on the detector, and state a centre."""
         preset, microns = self.preset, self.spectrograph.microns
         walk = wander(rng, preset.exposures, 0.7, 2) @ [1, 1j]
-        self.pointing = preset.pointing / preset.pixel_scale * walk[:, None]
-        motion = self.pointing + self.atmosphere.refraction(microns)
+        pointing = preset.pointing / preset.pixel_scale * walk[:, None]
+        motion = pointing + self.atmosphere.refraction(microns)
         common, by_channel, by_exposure = (
             rng.standard_normal((*shape, 2)) @ [1, 1j] for shape in ((), microns.shape, (preset.exposures, 1))
         )
@@ -129,8 +136,8 @@ class Night:
         self.mask = middle - (motion + error if preset.registered else np.zeros_like(motion))
         stated = np.asarray(middle if preset.registered else middle + motion + error)
         self.center = np.stack([stated.real, stated.imag], -1)
-        self.star = motion
-        self.star_samples = self.pointing + self.atmosphere.refraction(self.spectrograph.samples)
+        self.star = motion  # from the mask: (exposure, channel), and then (exposure, sample)
+        self.star_samples = pointing + self.atmosphere.refraction(self.spectrograph.samples)
 
     def wavefront(self, exposure: int) -> Wavefront:
         preset, microns, rng = self.preset, self.spectrograph.microns, self._rng(5, exposure)

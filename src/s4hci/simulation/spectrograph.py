@@ -12,7 +12,7 @@ BLUR = np.array([0.06, 0.88, 0.06], "f4")  # a lenslet's own width, and a little
 class Spectrograph:
     """Channels of finite width, not quite at their stated wavelengths, that leak into each other."""
 
-    def __init__(self, preset: Preset, reach: float, lasting: Lasting) -> None:
+    def __init__(self, preset: Preset, lasting: Lasting) -> None:
         self.preset = preset
         stated = np.array(preset.wavelengths)
         count = len(stated)
@@ -20,8 +20,7 @@ class Spectrograph:
         error = 0.7 * zero + 1.1 * stretch * np.linspace(-1, 1, count) + 0.3 * np.array(scatter)
         self.microns = stated * (1 + preset.wavelength_error * error)
 
-        # Enough wavelengths within a channel to smear a speckle `reach` lambda/D from the star.
-        nodes, weights = np.polynomial.legendre.leggauss(1 + int(np.ceil(reach / preset.resolving_power)))
+        nodes, weights = np.polynomial.legendre.leggauss(preset.samples_per_channel)
         self.samples = np.outer(self.microns, 1 + nodes / (2 * preset.resolving_power)).ravel()
         self.weights = (weights / 2).astype("f4")
 
