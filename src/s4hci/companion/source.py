@@ -42,11 +42,21 @@ class Companion:
 
     def source(self, obs: Observation) -> Source:
         separation = obs.pixels(self.separation)
-        angle = u.Quantity(self.position_angle, u.deg).value
-        if not np.isfinite([separation, angle, self.contrast]).all() or separation < 0:
-            raise InputError(f"{self} is impossible; give finite numbers, and a separation of 0 or more.")
+        try:
+            angle, contrast = (
+                u.Quantity(self.position_angle, u.deg).value,
+                u.Quantity(self.contrast, u.one).value,
+            )
+            numbers = np.array([separation, angle, contrast], float)
+        except (TypeError, ValueError):
+            numbers = np.array(np.nan)
+        if numbers.shape != (3,) or not np.isfinite(numbers).all() or separation < 0:
+            raise InputError(
+                f"{self} is impossible; give one finite number each for a separation of 0 or more, "
+                "an angle in degrees and a contrast."
+            )
         shape = template(self.spectrum, obs).contrast
-        return Source(complex(from_polar(separation, angle)), float(self.contrast) * shape)
+        return Source(complex(from_polar(separation, angle)), contrast * shape)
 
 
 def throughput(obs: Observation, separation: Any) -> Any:

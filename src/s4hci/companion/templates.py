@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from astropy import units as u
 
 from s4hci.errors import InputError
 from s4hci.observation import Observation, channel_means
@@ -12,9 +13,34 @@ from s4hci.observation import Observation, channel_means
 DEFAULT_BANK = ("flat", "L5", "T6")
 STAR_TEMPERATURE = 7500.0  # kelvin, where the user gives neither spectrum nor temperature
 
-# Absorption bands as (centre, width) in microns, and relative optical depth.
-_WATER = ((0.94, 0.025, 0.3), (1.14, 0.03, 0.3), (1.41, 0.07, 1.0), (1.88, 0.1, 1.0), (2.7, 0.22, 2.0))
-_METHANE = ((1.16, 0.035, 0.6), (1.37, 0.04, 0.7), (1.71, 0.06, 0.8), (2.33, 0.12, 1.2), (3.3, 0.2, 1.5))
+# The dwarfs' numbers are a least-squares fit, from 0.88 to 2.42 um, to the L0, L4, L8, T2 and T6 standards
+# of the SpeX Prism Library (A. Burgasser). T9 and the band at 3.3 um are estimates.
+# Bands are (peak, blue width, red width) in microns, and relative optical depth.
+_WATER = (
+    (0.934, 0.006, 0.053, 0.069),
+    (1.116, 0.012, 0.114, 0.203),
+    (1.423, 0.064, 0.112, 1.0),
+    (1.847, 0.083, 0.152, 0.948),
+    (2.578, 0.171, 0.2, 1.112),
+)
+_METHANE = (
+    (1.149, 0.031, 0.044, 0.688),
+    (1.347, 0.01, 0.065, 1.071),
+    (1.641, 0.027, 0.155, 1.0),
+    (2.289, 0.098, 0.105, 1.572),
+    (3.3, 0.2, 0.2, 1.5),
+)
+_HYDROGEN = ((1.959, 0.021, 0.434, 1.0),)
+_POTASSIUM = ((0.77, 0.14, 0.158, 1.0),)
+# Subtype, the continuum's colour temperature, and the strength of each of those four absorbers.
+_TRENDS = (
+    (0, 2410, 0.52, 0.0, 0.18, 1.04),
+    (4, 1980, 0.8, 0.02, 0.26, 0.98),
+    (8, 1680, 0.87, 0.19, 0.34, 0.38),
+    (12, 1660, 2.02, 0.69, 0.85, 1.39),
+    (16, 1750, 3.2, 2.07, 1.21, 3.08),
+    (19, 1800, 4.4, 3.6, 1.6, 4.2),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +63,16 @@ def template(spectrum: Any, obs: Observation, name: str = "user") -> Template:
         name, spectrum = spectrum.name, spectrum.contrast
     if isinstance(spectrum, str):
         name, spectrum = spectrum, _named(spectrum, obs)
-    contrast = np.atleast_1d(np.asarray(spectrum, float))
+    try:
+        contrast = np.atleast_1d(u.Quantity(spectrum, u.one, dtype=float).value)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The spectrum {name!r} is unusable ({error}); give a name such as 'T6', or plain numbers: "
+            "a contrast per channel, or rows of microns and flux per unit wavelength."
+        ) from error
     if contrast.ndim == 2:
         contrast = channel_means(f"The spectrum {name!r}", contrast, obs.wavelengths) / star_shape(obs)
-    if contrast.shape != obs.wavelengths.shape or not 0 < contrast.mean() < np.inf:
+    if contrast.shape != obs.wavelengths.shape or not np.isfinite(contrast).all() or contrast.mean() <= 0:
         raise InputError(
             f"The spectrum {name!r} is unusable; give {len(obs.wavelengths)} finite contrasts with a "
             "positive mean, one per channel, or rows of microns and flux."
@@ -65,32 +97,25 @@ def dwarf(microns: np.ndarray, subtype: float) -> np.ndarray:
     Clouds redden the L dwarfs. They clear in the T dwarfs, whose light then comes from hotter depths
     between bands of water and methane, while hydrogen darkens the K band.
     """
-
-    def trend(*values: float) -> float:
-        return float(np.interp(subtype, (0, 8, 12, 16, 19), values))
-
-    def depth(bands: tuple[tuple[float, float, float], ...]) -> np.ndarray:
-        return sum(
-            (tau * np.exp(-0.5 * ((microns - at) / width) ** 2) for at, width, tau in bands), 0 * microns
-        )
-
-    optical_depth = (
-        trend(0.3, 0.8, 1.6, 3.0, 4.5) * depth(_WATER)
-        + trend(0, 0.05, 0.4, 2.2, 3.5) * depth(_METHANE)
-        + trend(0, 0, 0.2, 0.6, 1.0) * depth(((2.3, 0.35, 1.0),))
-        + trend(1.5, 2.5, 3.0, 3.5, 4.0) * depth(((0.77, 0.14, 1.0),))  # the wing of potassium
+    subtypes, *trends = np.transpose(_TRENDS)
+    kelvin, *strengths = (np.interp(subtype, subtypes, trend) for trend in trends)
+    optical_depth = sum(
+        strength * depth * np.exp(-0.5 * ((microns - peak) / np.where(microns < peak, blue, red)) ** 2)
+        for strength, bands in zip(strengths, (_WATER, _METHANE, _HYDROGEN, _POTASSIUM), strict=True)
+        for peak, blue, red, depth in bands
     )
-    return planck(microns, trend(2400, 1850, 2200, 2500, 2400)) * np.exp(-optical_depth)
+    return planck(microns, kelvin) * np.exp(-optical_depth)
 
 
 def _named(name: str, obs: Observation) -> np.ndarray:
     if name == "flat":
         return np.ones_like(obs.wavelengths)
     if name == "white":
-        assert obs.psf is not None
+        if obs.psf is None:
+            raise InputError("The spectrum 'white' needs the star's counts; give a psf, or use 'flat'.")
         counts = np.nansum(obs.psf, (1, 2), float)
         return np.divide(1, counts, np.zeros_like(counts), where=counts > 0)
     if kind := re.fullmatch(r"([LT])(\d(?:\.\d)?)?", name.upper()):
-        microns = np.linspace(0.9 * obs.wavelengths.min(), 1.1 * obs.wavelengths.max(), 1000)
+        microns = np.geomspace(0.5 * obs.wavelengths.min(), 2 * obs.wavelengths.max(), 2000)
         return np.column_stack([microns, dwarf(microns, 10 * (kind[1] == "T") + float(kind[2] or 5))])
     raise InputError(f"The spectrum {name!r} is unknown; give 'flat', 'white', 'L0' to 'T9', or numbers.")
