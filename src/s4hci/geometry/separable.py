@@ -17,11 +17,16 @@ def lanczos(positions: np.ndarray, size: int, width: Any = 1.0) -> np.ndarray:
     A `width` above 1 widens the kernel, which averages what a coarser grid would alias.
     """
     width = np.asarray(width, "f4")[..., None, None]
-    distance = (positions[..., None] - np.arange(size)).astype("f4") / width
-    near = np.abs(distance) < LOBES
-    kernel = np.zeros_like(distance)
-    kernel[near] = np.sinc(distance[near]) * np.sinc(distance[near] / LOBES)
-    return kernel / width
+    reach = int(np.ceil(LOBES * width.max(initial=1)))
+    taps = np.floor(positions)[..., None] + np.arange(1 - reach, reach + 1)
+    distance = (positions[..., None] - taps).astype("f4") / width
+    weights = np.sinc(distance) * np.sinc(distance / LOBES) * (np.abs(distance) < LOBES)
+    weights /= weights.sum(-1, keepdims=True)  # or a smooth halo would gain a ripple
+    kernel = np.zeros((*weights.shape[:-1], size + 1), "f4")  # the last column takes the taps beyond the ends
+    np.put_along_axis(
+        kernel, np.where((taps >= 0) & (taps < size) & (weights != 0), taps, size).astype(int), weights, -1
+    )
+    return np.ascontiguousarray(kernel[..., :size])
 
 
 @dataclass(frozen=True)

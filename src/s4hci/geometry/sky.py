@@ -17,7 +17,8 @@ def from_polar(separation: Any, position_angle: Any) -> Any:
 
 def to_polar(offset: Any) -> tuple[Any, Any]:
     """Separation and position angle."""
-    return np.abs(offset), np.angle(offset / 1j, deg=True) % 360
+    # Twice, because the remainder of a tiny negative angle rounds up to 360.
+    return np.abs(offset), np.angle(offset / 1j, deg=True) % 360 % 360
 
 
 def to_detector(offset: Any, angle: Any, mirror: bool) -> Any:
