@@ -114,6 +114,9 @@ class Observation:
         hidden = np.ma.getmask(self.data)
         values["data"] = _cube(self.data, len(self.wavelengths))
         exposures, channels = self.data.shape[:2]
+        for name in ("mirror", "oriented", "relative", "subtracted"):
+            if isinstance(values[name], str):
+                raise InputError(f"{name} is the text {values[name]!r}; give True or False.")
         if self.oriented is None:
             values["oriented"] = self.angles is not None
         values["epoch"] = getattr(self.epoch, "mjd", self.epoch)
@@ -140,6 +143,9 @@ class Observation:
         values.update(
             {name: check(values[name]) for name, check in checks.items() if values[name] is not None}
         )
+        for name in ("exposure_times", "spot_ratio"):
+            if values[name] is not None and values[name].min() < 0:
+                raise InputError(f"{name} holds {values[name].min():g}; give no negative values.")
         if np.any(hidden):
             values["mask"] = hidden.reshape(self.data.shape) | (False if self.mask is None else self.mask)
         for name, value in values.items():
@@ -190,6 +196,8 @@ def _numbers(name: str, value: Any, unit: Any = None, dtype: str = "f8") -> np.n
             value = u.Quantity(value)
         if isinstance(value, u.Quantity):
             value = value.value if unit is None else value.to_value(unit)
+        if np.iscomplexobj(value):
+            raise TypeError("these are complex; give real ones.")
         return np.asarray(value, dtype)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers{f' in {unit}' if unit else ''}: {error}") from error
@@ -197,8 +205,8 @@ def _numbers(name: str, value: Any, unit: Any = None, dtype: str = "f8") -> np.n
 
 def _finite(name: str, value: Any, unit: Any = None) -> np.ndarray:
     numbers = _numbers(name, value, unit)
-    if not np.isfinite(numbers).all():
-        raise InputError(f"{name} holds NaN or infinity; give a finite number for each entry.")
+    if np.ma.is_masked(value) or not np.isfinite(numbers).all():
+        raise InputError(f"{name} holds NaN, infinity or a gap; give a finite number for each entry.")
     return numbers
 
 
@@ -280,7 +288,7 @@ def _transmission(value: Any) -> np.ndarray:
     table = _finite("transmission", value)
     if table.ndim == 2 and table.shape[1] != 2:
         table = table.T
-    if table.ndim != 2 or table.shape[1] != 2 or table.min() < 0 or table[:, 1].max() > 1.1:
+    if table.ndim != 2 or table.shape[1] != 2 or not table.size or table.min() < 0 or table[:, 1].max() > 1.1:
         raise InputError("transmission must be rows of a separation in pixels and a share from 0 to 1.")
     return table[np.argsort(table[:, 0])]
 
@@ -292,7 +300,7 @@ def _star_spectrum(value: Any, wavelengths: np.ndarray) -> np.ndarray:
     flux = _numbers("star_spectrum", value)
     if flux.ndim == 2:
         flux = channel_means("star_spectrum", flux, wavelengths)
-    if flux.shape != wavelengths.shape or not np.all(flux > 0):
+    if flux.shape != wavelengths.shape or not np.all(np.isfinite(flux) & (flux > 0)):
         raise InputError("star_spectrum must be a positive flux per channel, or rows of microns and flux.")
     return flux
 
