@@ -1,0 +1,106 @@
+"""An observation saved as a folder of plain FITS files."""
+
+import json
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+
+from s4hci.errors import InputError
+from s4hci.io.assembly import ATTRIBUTES
+from s4hci.io.draft import Draft
+from s4hci.io.files import File, complaining, open_file
+from s4hci.io.sides import fits_table
+from s4hci.io.stacking import TIME_FIRST
+from s4hci.observation import Observation
+
+VERSION = 1
+_STAMP = "S4OBSFMT"
+_UNITS = {"wavelengths": "um", "angles": "deg", "exposure_times": "s"}
+
+
+def write(obs: Observation, folder: str | PathLike[str]) -> Path:
+    """Save the observation so that `read(folder)` opens it again. Returns the path of its cube.
+
+    Each array gets a file of its own. Only files that this function wrote are ever replaced.
+    """
+    folder, values = Path(folder).expanduser(), {name: vars(obs)[name] for name in ATTRIBUTES}
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    rest = {name: value for name, value in values.items() if name not in arrays and value is not None}
+    paths = {name: folder / _file_name(name) for name in ATTRIBUTES}
+    for name in arrays:
+        if paths[name].exists() and not _is_ours(paths[name]):
+            raise InputError(f"{paths[name]} exists, and s4hci did not write it; give another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in reversed(paths):  # the cube goes first and comes last, so no mixture can be read
+            for stale in (paths["data"], paths[name]):
+                if stale.exists() and _is_ours(stale):
+                    stale.unlink()
+            if name in arrays:
+                hdus = fits.HDUList([_primary(name, arrays[name])])
+                if name == "data":
+                    hdus.append(_attributes(rest | {"arrays": list(arrays)}))
+                hdus.writeto(paths[name])
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written ({error}); give another folder.") from error
+    return paths["data"]
+
+
+def recognises(file: File) -> bool:
+    return file.get(_STAMP) is not None and file.text("S4ARRAY") == "data"
+
+
+def describe(draft: Draft) -> None:
+    cube = draft.first
+    if len(draft.cubes) > 1:
+        raise InputError(f"{cube.path} and {draft.cubes[1].path} are each a whole observation; give one.")
+    if cube.number(_STAMP) != VERSION:
+        raise InputError(
+            f"{cube.path} has format {cube.text(_STAMP)}, and this s4hci reads {VERSION}; upgrade it."
+        )
+    with complaining(cube.path):
+        stored = {name: json.loads(value) for name, value in fits_table(cube.path, 1).cells}
+        arrays, origins = stored.pop("arrays"), stored.pop("provenance")
+    draft.notes.extend(stored.pop("notes"))
+    for name, value in stored.items():
+        draft.offer(name, value, origins.get(name, cube.path.name))
+    for name in arrays:
+        path = cube.path.with_name(_file_name(name))
+        if name != "data" and draft.offer(name, path) and name in origins:
+            draft.sources[name] = origins[name]
+    if draft.given("angles") and not draft.given("oriented"):
+        draft.values["oriented"] = True
+    draft.offer("axes", TIME_FIRST, "the format")
+    draft.offer("per_second", True, "saved exposures share one unit")
+    draft.sources.update({name: text for name, text in origins.items() if not draft.given(name)})
+
+
+def _file_name(attribute: str) -> str:
+    return "cube.fits" if attribute == "data" else f"{attribute}.fits"
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        return open_file(path).get(_STAMP) is not None
+    except InputError:
+        return False
+
+
+def _primary(name: str, array: np.ndarray) -> fits.PrimaryHDU:
+    hdu = fits.PrimaryHDU(np.atleast_1d(array.view("u1") if array.dtype == bool else array))
+    hdu.header[_STAMP] = (VERSION, "format of this s4hci observation")
+    hdu.header["S4ARRAY"] = (name, "the attribute that this file holds")
+    if name in _UNITS:
+        hdu.header["BUNIT"] = _UNITS[name]
+    return hdu
+
+
+def _attributes(values: dict[str, Any]) -> fits.BinTableHDU:
+    def plain(value: Any) -> Any:
+        return value.item() if isinstance(value, np.generic) else dict(value)
+
+    texts = [json.dumps(value, default=plain) for value in values.values()]
+    return fits.BinTableHDU(np.rec.fromarrays([list(values), texts], names="NAME,JSON"), name="ATTRIBUTES")
