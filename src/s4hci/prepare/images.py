@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+AIRY_SIGMA = 0.425  # the width of the Gaussian that best matches an Airy core, in lambda/D
+
 
 def spread(count: int, most: int) -> np.ndarray:
     """At most `most` indices, evenly through `count`."""
@@ -16,12 +18,21 @@ def ratio(top: Any, bottom: Any) -> np.ndarray:
     return top / np.where(bottom == 0, np.inf, bottom)
 
 
+def quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
+    """(share, ...): along the last axis, passing over NaN; NaN where there is nothing else."""
+    ordered = np.sort(values, -1).reshape(-1, values.shape[-1])
+    last = values.shape[-1] - 1
+    if np.isnan(ordered[:, -1]).any():
+        last = np.maximum(last - np.count_nonzero(np.isnan(ordered), axis=1), 0)
+    place, rows = np.array(shares)[:, None] * last, np.arange(len(ordered))
+    below, above = ordered[rows, place.astype(int)], ordered[rows, np.ceil(place).astype(int)]
+    return (below + (above - below) * (place % 1).astype(values.dtype)).reshape(
+        len(shares), *values.shape[:-1]
+    )
+
+
 def quantile(values: np.ndarray, share: float) -> np.ndarray:
-    """Along the last axis, passing over NaN; NaN where there is nothing else."""
-    ordered = np.sort(values, -1)
-    place = share * np.maximum(np.count_nonzero(~np.isnan(values), axis=-1, keepdims=True) - 1, 0)
-    below, above = (np.take_along_axis(ordered, f(place).astype(int), -1) for f in (np.floor, np.ceil))
-    return (below + (above - below) * (place % 1).astype(ordered.dtype))[..., 0]
+    return quantiles(values, share)[0]
 
 
 def mean(values: np.ndarray, axis: Any = 0) -> np.ndarray:
@@ -81,10 +92,18 @@ def _doubled(images: np.ndarray) -> np.ndarray:
     return fine
 
 
-def shoulders(images: np.ndarray) -> np.ndarray:
-    """For the pixels inside the border: the level that a neighbour reaches along both axes."""
-    across = np.maximum(images[..., 1:-1, :-2], images[..., 1:-1, 2:])
-    return np.minimum(across, np.maximum(images[..., :-2, 1:-1], images[..., 2:, 1:-1]), out=across)
+def shoulders(images: np.ndarray, sign: int = 1) -> np.ndarray:
+    """The level that a neighbour of each pixel reaches along both axes, upwards or (`sign` -1) downwards.
+
+    Rows run on into each other, which is quick; the values on an image's border mean nothing.
+    """
+    either, both = (np.fmax, np.fmin)[::sign]
+    flat, width = images.ravel(), images.shape[-1]
+    level = np.empty_like(flat)
+    level[:width], level[-width:] = flat[:width], flat[-width:]
+    inner = either(flat[: -2 * width], flat[2 * width :], out=level[width:-width])
+    both(inner, either(flat[width - 1 : -width - 1], flat[width + 1 : 1 - width]), out=inner)
+    return level.reshape(images.shape)
 
 
 def stamps(cube: np.ndarray, places: np.ndarray, half: int) -> np.ndarray:
@@ -97,26 +116,30 @@ def stamps(cube: np.ndarray, places: np.ndarray, half: int) -> np.ndarray:
 
 
 def fit_gaussians(images: np.ndarray, start: Any, sigma: Any, free: bool = False) -> tuple[np.ndarray, ...]:
-    """Place (..., 2), width and height of the Gaussian that best matches each finite image.
+    """Place (..., 2), widths (..., 2) and height of the Gaussian that best matches each finite image.
 
-    The width stays at `sigma` unless it is `free`. An image with no peak gets a height of 0.
+    The widths stay at `sigma` unless they are `free`. An image with no peak gets a height of 0.
     """
-    place = np.broadcast_to(start, (*images.shape[:-2], 2)).astype(float)
-    sigma = np.broadcast_to(sigma, images.shape[:-2]).astype(float)
-    size = images.shape[:-3:-1]
-    for _ in range(12):
-        offsets = [np.arange(n) - place[..., axis, None] for axis, n in enumerate(size)]
-        windows = [np.exp(-0.5 * (d / sigma[..., None]) ** 2) for d in offsets]
-        across, down = (np.stack([w, w * d, w * d * d], -2) for w, d in zip(windows, offsets, strict=True))
-        moments = down @ images @ across.swapaxes(-1, -2)
+    shape, size = (*images.shape[:-2], 2), np.array(images.shape[:-3:-1])
+    place, sigma = (np.broadcast_to(value, shape).astype(float) for value in (start, sigma))
+    for _ in range(12 if free else 6):
+        powers = []
+        for axis, count in enumerate(size):
+            distance = np.arange(count) - place[..., axis, None]
+            window = np.exp(-0.5 * (distance / sigma[..., axis, None]) ** 2)
+            powers.append(np.stack([window, window * distance, window * distance**2], -2))
+        moments = powers[1] @ images @ powers[0].swapaxes(-1, -2)
         total = np.maximum(moments[..., 0, 0], 0)
-        moments = ratio(moments, total[..., None, None])
-        step = np.stack([moments[..., 0, 1], moments[..., 1, 0]], -1)
-        place = (place + (1.7 * step).clip(-1, 1)).clip(0, np.subtract(size, 1))
+        step, square = (ratio(moments[..., [0, n], [n, 0]], total[..., None]) for n in (1, 2))
+        place = (place + (1.7 * step).clip(-1, 1)).clip(0, size - 1)
         if free:  # a matched window halves a Gaussian's variance
-            variance = moments[..., 0, 2] + moments[..., 2, 0] - (step**2).sum(-1)
-            sigma = np.sqrt(variance.clip(0.2, min(size) ** 2 / 9))
-    return place, sigma, total / (np.pi * sigma**2)
+            sigma = np.sqrt((2 * (square - step**2)).clip(0.2, size**2 / 9))
+    return place, sigma, total / (np.pi * sigma.prod(-1))
+
+
+def as_pairs(places: Any) -> np.ndarray:
+    """(..., 2) from complex places."""
+    return np.stack([np.real(places), np.imag(places)], -1)
 
 
 def sample(cube: np.ndarray, center: Any, places: np.ndarray) -> np.ndarray:

@@ -2,26 +2,54 @@
 
 import numpy as np
 from astropy import units as u
+from scipy import ndimage, special
 
+from s4hci.compute import each, using
 from s4hci.errors import InputError
-from s4hci.geometry import shift
+from s4hci.geometry import offsets, shift
 from s4hci.observation import Observation
-from s4hci.prepare.images import blocks, blur, fit_gaussians, ratio, smooth_fill
+from s4hci.prepare import speckles, spots
+from s4hci.prepare.checks import require_speckles
+from s4hci.prepare.glance import frames, typical
+from s4hci.prepare.images import (
+    AIRY_SIGMA,
+    as_pairs,
+    blocks,
+    blur,
+    circles,
+    fit_gaussians,
+    mean,
+    quantile,
+    ratio,
+    sample,
+    smooth_fill,
+    spread,
+)
 
 REACH = 4.0  # of the PSF, in lambda/D at the reddest channel
-AIRY_SIGMA = 0.425  # the width of the Gaussian that best matches an Airy core, in lambda/D
 CENTRED = 0.04  # pixels
 
 
-def ready(obs: Observation) -> tuple[np.ndarray, np.ndarray]:
-    """The given PSF, finite, centred, odd-sized and cropped; and lambda/D in pixels."""
+def with_psf(obs: Observation) -> Observation:
+    """The same data, with the PSF that detection will use: finite, odd-sized, centred and cropped."""
+    with using():
+        return with_psf_and_resolution(obs)[0]
+
+
+def with_psf_and_resolution(obs: Observation) -> tuple[Observation, np.ndarray]:
+    """As `with_psf`, and lambda/D in pixels for each channel."""
+    if obs.psf is None:
+        obs = _modelled(obs)
     assert obs.psf is not None
-    psf = _finite(obs.psf)
+    psf, resolution = _ready(obs, _finite(obs.psf))
+    return obs.replace(psf=psf, provenance={"psf": "given", **obs.provenance}), resolution
+
+
+def _ready(obs: Observation, psf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     place, sigma, lit = cores(psf)
     resolution = diffraction_limit(obs)
     if resolution is None:
-        widths = np.sqrt(np.maximum(sigma**2 - 1 / 12, 0.05)) / AIRY_SIGMA  # less the pixel's own width
-        resolution = obs.wavelengths * np.median((widths / obs.wavelengths)[lit])
+        resolution = obs.wavelengths * np.median((_airy_width(sigma) / obs.wavelengths)[lit])
     size = np.array(psf.shape[:0:-1])
     half, room = int(np.ceil(REACH * resolution.max())), (size.min() - 1) // 2
     half = half if room > half + 1 else room
@@ -53,7 +81,7 @@ def cores(psf: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         raise InputError("psf has no bright core; give an image of the unocculted star.")
     channels = np.arange(len(psf))
     place = np.column_stack([np.interp(channels, channels[lit], axis[lit]) for axis in place.T])
-    return place, sigma, lit
+    return place, np.sqrt(sigma.prod(-1)), lit
 
 
 def _finite(psf: np.ndarray) -> np.ndarray:
@@ -61,3 +89,97 @@ def _finite(psf: np.ndarray) -> np.ndarray:
     if not bad.any():
         return psf
     return np.where(blocks(bad, 5), 0, smooth_fill(psf, bad))
+
+
+def _airy_width(sigma: np.ndarray) -> np.ndarray:
+    """lambda/D from a core's Gaussian width, less that of a pixel."""
+    return np.sqrt(np.maximum(sigma**2 - 1 / 12, 0.05)) / AIRY_SIGMA
+
+
+def airy(resolution: np.ndarray) -> np.ndarray:
+    """(channel, y, x): Airy patterns of unit flux, averaged over each pixel."""
+    half = int(np.ceil(REACH * resolution.max()))
+    size = 2 * half + 1
+    radii = np.abs(offsets((3 * size,) * 2, (3 * half + 1,) * 2)) / 3
+    phase = np.pi * np.maximum(radii, 1e-6) / resolution[:, None, None]
+    fine = np.pi * (special.j1(phase) / phase / resolution[:, None, None]) ** 2
+    return fine.reshape(-1, size, 3, size, 3).mean((2, 4))
+
+
+def _modelled(obs: Observation) -> Observation:
+    """With a PSF made from the satellite spots, or else from lambda/D."""
+    require_speckles(obs)
+    exposure, channels = typical(obs, 6)
+    resolution, origin = diffraction_limit(obs), "the telescope's lambda/D"
+    if resolution is None:
+        sizes = speckles.grain(frames(obs, exposure, channels)) / obs.wavelengths[channels]
+        resolution, origin = obs.wavelengths * np.median(sizes), "the speckles' size"
+    pattern = spots.main_pairs(spots.pattern_of(obs))
+    light = _starlight(obs, resolution)
+    if len(pattern) and (psf := _from_spots(obs, pattern, resolution, light)) is not None:
+        relative = obs.spot_ratio is None or not np.all(obs.spot_ratio > 0)
+        psf = psf if relative else psf / np.reshape(obs.spot_ratio, (-1, 1, 1))
+        origin = "the satellite spots, " + (
+            "with one spot's flux" if relative else "and their ratio to the star"
+        )
+    else:
+        psf, relative = airy(resolution) * light[:, None, None], True
+        origin = f"an Airy pattern of {origin}, with the flux of the star's halo"
+    return obs.replace(psf=psf, relative=relative, provenance={**obs.provenance, "psf": origin})
+
+
+def _starlight(obs: Observation, resolution: np.ndarray) -> np.ndarray:
+    """Per channel, the halo's flux over one range of lambda/D: a measure of the star's spectrum."""
+    reach = min(min(obs.data.shape[2:]) / 2 / resolution.max(), 16)
+    places = np.multiply.outer(resolution, circles(reach * np.linspace(0.5, 0.9, 6), 60)).astype("c8")
+    levels = []
+    for exposure in spread(len(obs.data), 5):
+        cube = frames(obs, exposure)
+        rings = quantile(sample(cube, obs.centers[exposure], places), 0.5).astype(float)
+        sky = quantile(cube[:, ::3, ::3].reshape(len(cube), -1), 0.02).astype(float)
+        levels.append(mean(rings, 1) - np.maximum(sky, 0))
+    level = np.nan_to_num(quantile(np.array(levels).T, 0.5)).clip(0)
+    if not level.any():
+        level = np.ones_like(level)
+    # Wavefront errors scatter a share of the light that falls as the square of the wavelength.
+    return level * np.pi * (reach * resolution) ** 2 * (resolution / resolution.mean()) ** 2
+
+
+def _from_spots(
+    obs: Observation, pattern: np.ndarray, resolution: np.ndarray, light: np.ndarray
+) -> np.ndarray | None:
+    """Airy cores with the spots' flux and their width across the radius, along which they are smeared."""
+    half = int(np.ceil(2.5 * resolution.max())) + 2
+
+    def centred(exposure: int) -> np.ndarray:
+        places = spots.expected(pattern, obs.wavelengths, obs.centers[exposure]).reshape(len(resolution), -1)
+        cuts, corners, _ = spots.cut_out(frames(obs, exposure), places, half)
+        moved = shift(cuts.shape, half - (as_pairs(places) - corners))(cuts)
+        return np.where(cuts.any((2, 3), keepdims=True), moved, np.nan)
+
+    cuts = np.array(each(centred, spread(len(obs.data), 9)))
+    # Exposures far from the usual flux are ruined ones.
+    flux = np.moveaxis(cuts[..., half - 1 : half + 2, half - 1 : half + 2].sum((-2, -1)), 0, -1)
+    usual = np.abs(ratio(flux, quantile(flux, 0.5)[..., None]) - 1) < 0.7
+    cuts = np.nan_to_num(mean(np.where(np.moveaxis(usual, -1, 0)[..., None, None], cuts, np.nan)))
+    directions = np.repeat(pattern / np.abs(pattern), 2)
+    turned = np.stack([_turned(cuts[:, spot], way) for spot, way in enumerate(directions)], 1)
+    _, sigma, height = fit_gaussians(turned, half, AIRY_SIGMA * resolution[:, None, None], free=True)
+    width = _airy_width(sigma[..., 1]) / resolution[:, None]
+    good = (height > 0) & (width > 0.5) & (width < 2)
+    if not (lit := good.any(1) & (light > 0)).any():
+        return None
+    model = airy(resolution * np.median(width[good]))
+    _, model_sigma, model_height = fit_gaussians(model, model.shape[1] // 2, 1.5, free=True)
+    flux = mean(np.where(good, height * sigma.prod(-1), np.nan), 1) / (model_height * model_sigma.prod(-1))
+    # Where the spots have left the frame, the halo carries their flux on.
+    channels = np.arange(len(lit))
+    flux = light * np.interp(channels, channels[lit], flux[lit] / light[lit])
+    return model * flux[:, None, None]
+
+
+def _turned(images: np.ndarray, direction: complex) -> np.ndarray:
+    """Square images, turned so that x runs along `direction`."""
+    half = images.shape[-1] // 2
+    places = offsets(images.shape, (half, half)) * direction + half * (1 + 1j)
+    return np.array([ndimage.map_coordinates(image, [places.imag, places.real], order=5) for image in images])

@@ -25,6 +25,8 @@ class Scene:
         searched: (y, x) on the sky: where a peak can be a companion.
         added: Sources that count as part of the data. They stand apart so that no copy is needed.
         references: Other stars, on the same pixel grid and channels.
+        scale: The power of two by which the data and the PSF were multiplied, to keep their squares within
+            float32. It is 1 for data in everyday units, and never changes a contrast.
     """
 
     obs: Observation
@@ -33,6 +35,7 @@ class Scene:
     searched: np.ndarray
     added: tuple[Source, ...] = ()
     references: tuple["Scene", ...] = ()
+    scale: float = 1.0
 
     def plus(self, sources: Iterable[Source]) -> "Scene":
         return replace(self, added=(*self.added, *sources))

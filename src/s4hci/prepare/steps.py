@@ -3,33 +3,152 @@
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
-from s4hci.errors import InputError
+from s4hci.compute import using
 from s4hci.observation import Observation
-from s4hci.prepare import psf, zone
-from s4hci.prepare.images import blocks, smooth_fill
+from s4hci.prepare import spots, zone
+from s4hci.prepare.aligning import align
+from s4hci.prepare.checks import require_diversity, require_speckles
+from s4hci.prepare.cleaning import Cleaned, clean, compact
+from s4hci.prepare.glance import brightness, typical
+from s4hci.prepare.images import as_pairs, spread
+from s4hci.prepare.psf import with_psf_and_resolution
 from s4hci.prepare.scene import Scene
 
-
-def with_psf(obs: Observation) -> Observation:
-    """The same data, with the PSF that detection will use."""
-    if obs.psf is None:
-        raise InputError("There is no PSF; give one.")
-    return obs.replace(psf=psf.ready(obs)[0])
+SPOT_MASK = 2.2  # lambda/D: to the far side of a spot's first ring
+SPOT_TRACK = 1.5  # lambda/D kept from a spot's path through the channels
+EVERYDAY = (2.0**-10, 2.0**20)  # speckle levels that need no rescaling
 
 
 def prepare(obs: Observation, separations: Any = None) -> Scene:
-    """Make an observation ready for a speckle model."""
-    if not obs.has_center or obs.center.ndim != 1:
-        raise InputError("The star's position is unknown; give one centre.")
-    obs = with_psf(obs)
-    resolution = psf.ready(obs)[1]
-    fwhm = float(resolution.mean())
-    bad = ~np.isfinite(obs.data)
-    if bad.any():
-        obs = obs.replace(data=smooth_fill(obs.data, bad), mask=blocks(bad, 3))
+    """Make an observation ready for a speckle model, searching between two `separations` if they are given."""
+    with using():
+        obs = _without_void_variance(obs)
+        require_speckles(obs)
+        require_diversity(obs)
+        centers = obs.centers  # finds the star if need be
+        given = obs.data
+        obs, resolution = with_psf_and_resolution(obs)
+        obs, scale = _in_everyday_units(obs)
+        stated = spots.stated(obs)
+        cleaned = clean(obs, resolution, writable=scale != 1)
+        center = centers[0, 0]
+        if np.any(centers != center):
+            center = centers.mean((0, 1))
+            cleaned = align(cleaned, center - centers, not np.may_share_memory(cleaned.data, given))
+        obs = obs.replace(data=cleaned.data, variance=cleaned.variance, mask=None, center=center, spots=None)
+        return _scene(obs, cleaned, resolution, stated[0] if stated else None, separations, scale)
+
+
+def _scene(
+    obs: Observation,
+    cleaned: Cleaned,
+    resolution: np.ndarray,
+    stated: np.ndarray | None,
+    wanted: Any,
+    scale: float,
+) -> Scene:
+    fwhm, mask, notes = float(resolution.mean()), cleaned.mask, list(cleaned.notes)
+    shape = obs.data.shape[2:]
+    live = np.broadcast_to(~mask.all((2, 3)), obs.data.shape[:2])
+    lit = np.flatnonzero(live.any(0))
+    edge, core = _edge_and_core(cleaned.outside, obs.center)
     if obs.mask_radius is None:
-        obs = obs.replace(mask_radius=zone.coronagraph_radius(obs.data[0], obs.center, fwhm) or fwhm)
-    clear = zone.clear_of_edges(blocks(bad.all((0, 1)), 3), fwhm)
-    separations = zone.search_range(obs, clear, fwhm, separations)
-    return Scene(obs, resolution, separations, zone.on_sky(obs, clear, separations))
+        obs, note = _with_mask_radius(obs, np.where(core, 0, cleaned.pattern[lit[spread(len(lit), 8)]]), fwhm)
+        notes.append(note)
+    clear = zone.clear_of_edges(edge, fwhm)
+    separations = zone.search_range(obs, clear, fwhm, wanted)
+    usable = clear & ~_mostly_masked(mask, live, shape)
+
+    channels = np.intersect1d(typical(obs, 5)[1], lit)
+    channels = channels if len(channels) else lit[:1]
+    cube = np.where(cleaned.outside, np.nan, cleaned.pattern[channels])
+    pattern = spots.combined(stated, spots.find_pattern(cube, obs.wavelengths[channels], obs.center))
+    places = None
+    if len(pattern):
+        pattern = spots.refined(cube, obs.wavelengths[channels], obs.center, pattern)
+        mask = mask | spots.footprints(obs, pattern, SPOT_MASK * resolution)
+        usable &= ~spots.footprints(obs, pattern, SPOT_TRACK * resolution)[lit].any(0)
+        places = as_pairs(spots.expected(spots.main_pairs(pattern), obs.wavelengths, obs.centers))
+        places = places.reshape(*live.shape, -1, 2)
+        notes.append(f"{2 * len(pattern)} satellite spots are masked, and their tracks are not searched.")
+    notes += _cautions(obs, separations[1], fwhm)
+    obs = obs.replace(
+        mask=compact(mask) if mask.any() else None,
+        spots=places,
+        notes=tuple(dict.fromkeys([*obs.notes, *notes])),
+    )
+    return Scene(obs, resolution, separations, zone.on_sky(obs, usable, separations), scale=scale)
+
+
+def _without_void_variance(obs: Observation) -> Observation:
+    """A variance with no usable value says nothing; tiny or huge units leave one so in float32."""
+    if obs.variance is None or any(((v > 0) & (v < np.inf)).any() for v in np.atleast_1d(obs.variance)):
+        return obs
+    return obs.replace(
+        variance=None, notes=(*obs.notes, "The variance holds no usable value, and is ignored.")
+    )
+
+
+def _in_everyday_units(obs: Observation) -> tuple[Observation, float]:
+    level = brightness(obs, np.array([typical(obs, 1)[0]])).max()
+    if level == 0 or EVERYDAY[0] < level < EVERYDAY[1]:
+        return obs, 1.0
+    assert obs.psf is not None
+    power = 8 - int(np.log2(level))
+    with np.errstate(over="ignore"):  # a flaw may be huge, and is as much a flaw when infinite
+        return obs.replace(
+            data=np.ldexp(obs.data, power),
+            psf=np.ldexp(obs.psf, power),
+            variance=None if obs.variance is None else np.ldexp(obs.variance, 2 * power),
+            gain=obs.gain and obs.gain / 2.0**power,
+        ), 2.0**power
+
+
+def _edge_and_core(outside: np.ndarray, center: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the pixels without data: those beyond the field's edge, and those blanked out about the star."""
+    if not outside.any():
+        return outside, outside
+    labels, _ = ndimage.label(np.pad(outside, 1, constant_values=True))
+    rim, labels = labels[0, 0], labels[1:-1, 1:-1]
+    star = labels[round(center[1]), round(center[0])]
+    return labels == rim, (labels == star) & (star not in (0, rim))
+
+
+def _with_mask_radius(obs: Observation, cube: np.ndarray, fwhm: float) -> tuple[Observation, str]:
+    radius, origin = zone.coronagraph_radius(cube, obs.center, fwhm), "the star's radial profile"
+    if radius is None or radius < fwhm:
+        radius, origin = fwhm, "one lambda/D, as no coronagraph's shadow is wider"
+    note = f"The mask's radius was not given. It is taken as {radius:.1f} px, from {origin}."
+    return obs.replace(mask_radius=radius, provenance={**obs.provenance, "mask_radius": origin}), note
+
+
+def _mostly_masked(mask: np.ndarray, live: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """(y, x): masked in most of the frames that are not masked whole."""
+    if mask.shape[2:] == (1, 1):
+        return np.zeros(shape, bool)
+    frames = np.argwhere(live)
+    exposures, channels = frames[spread(len(frames), 41)].T
+    return np.broadcast_to(mask, (*live.shape, *shape))[exposures, channels].mean(0) > 0.5
+
+
+def _cautions(obs: Observation, farthest: float, fwhm: float) -> list[str]:
+    notes = []
+    if len(obs.angles) > 2:
+        # Exposures follow each other closely, so the field turns in one by at most the step to the next.
+        steps = np.abs((np.diff(obs.angles) + 180) % 360 - 180)
+        turn = np.quantile(np.minimum(steps[1:], steps[:-1]), 0.9)
+        if (smear := np.radians(turn) * farthest) > fwhm:
+            notes.append(
+                f"The field turns {turn:.1f} degrees from one exposure to the next. If it turns as much within "
+                f"one, a companion beyond {farthest * fwhm / smear:.0f} px is smeared by more than its width, "
+                "and its contrast comes out too low."
+            )
+    if not obs.oriented:
+        notes.append("North is unknown, so position angles are in the detector's frame.")
+    if obs.relative:
+        notes.append(
+            "The star's flux is unknown, so contrasts are relative to the PSF that stands in for it."
+        )
+    return notes

@@ -1,0 +1,64 @@
+"""Data that no model can use."""
+
+from pathlib import Path
+
+import numpy as np
+
+from s4hci.errors import InputError
+from s4hci.observation import Observation
+from s4hci.prepare.glance import frames, typical
+from s4hci.prepare.images import mean, ratio
+
+SMALLEST = 15  # pixels along a frame's side
+
+
+def named(obs: Observation) -> str:
+    """The data, as a message calls them."""
+    if not obs.files:
+        return "the data"
+    return Path(obs.files[0]).name + (" and the files with it" if len(obs.files) > 1 else "")
+
+
+def require_speckles(obs: Observation) -> None:
+    """Refuse data that are blank, tiny, or rid of the star's light."""
+    height, width = obs.data.shape[2:]
+    if min(height, width) < SMALLEST:
+        raise InputError(
+            f"The {width} x {height} px frames of {named(obs)} are too small to search; "
+            "give larger ones, as (exposure, channel, y, x)."
+        )
+    exposure, channels = typical(obs, 5)
+    cube = frames(obs, exposure, channels)
+    if not any(np.ptp(known) > 0 for frame in cube if (known := frame[~np.isnan(frame)]).size):
+        raise InputError(
+            f"There is no image in {named(obs)}: every value is NaN, masked or the same. "
+            "Give the cubes that the instrument's pipeline extracted."
+        )
+    if obs.subtracted or not (_has_halo(cube) or _repeats(obs, exposure, channels, cube)):
+        raise InputError(
+            f"There are no speckles in {named(obs)}: the star's light was already subtracted, or never "
+            "there. Give the cubes from before the subtraction."
+        )
+
+
+def require_diversity(obs: Observation) -> None:
+    if len(obs.wavelengths) == 1 and np.ptp(obs.angles) == 0:
+        raise InputError(
+            f"With one wavelength and no field rotation, nothing in {named(obs)} tells a companion from a "
+            "speckle. Give several channels, or several exposures with their angles."
+        )
+
+
+def _has_halo(cube: np.ndarray) -> bool:
+    """Whether the frames are mostly positive or have a bright part, where residuals go both ways alike."""
+    image = mean(cube.astype(float))
+    low, fifth, middle, high = np.quantile(image[~np.isnan(image)], [0.01, 0.2, 0.5, 0.99])
+    return bool(fifth >= 0 or high - middle > 2 * (middle - low))
+
+
+def _repeats(obs: Observation, exposure: int, channels: np.ndarray, cube: np.ndarray) -> bool:
+    """Whether the next exposure shows the same pattern, as it does when only the halo was filtered out."""
+    if len(obs.data) == 1:
+        return False
+    pair = np.nan_to_num([cube, frames(obs, abs(exposure - 1), channels)]).astype(float).reshape(2, -1)
+    return bool(ratio(pair[0] @ pair[1], np.linalg.norm(pair, axis=1).prod()) > 0.5)

@@ -1,0 +1,154 @@
+"""Which values cannot be trusted: padding, dead frames, saturation, and hot, cold or empty pixels."""
+
+import numpy as np
+
+from s4hci.geometry import offsets
+from s4hci.observation import Observation
+from s4hci.prepare.glance import flagged, typical
+from s4hci.prepare.images import (
+    AIRY_SIGMA,
+    as_pairs,
+    blocks,
+    circles,
+    grown,
+    quantile,
+    quantiles,
+    ratio,
+    shoulders,
+    spread,
+)
+
+SPIKE = 7.0  # times the roughness around it
+_NEAR = np.array([1, -1, 1j, -1j])
+_RING = np.concatenate([_NEAR, _NEAR * (1 + 1j), 2 * _NEAR])
+_BOX = np.array([step for step in offsets((7, 7), (3, 3)).ravel() if abs(step) > 1])
+
+
+def padding(obs: Observation) -> np.ndarray:
+    """(y, x): beyond the field, where every frame is flagged or flat."""
+    exposures, channels, height, width = obs.data.shape
+    flat = np.ones((height, width), bool)
+    for exposure in spread(exposures, max(3, 40 // channels)):
+        cube, bad = obs.data[exposure], flagged(obs, exposure)
+        across = ((cube[:, :, 1:] == cube[:, :, :-1]) | bad[:, :, 1:] & bad[:, :, :-1]).all(0)
+        down = ((cube[:, 1:] == cube[:, :-1]) | bad[:, 1:] & bad[:, :-1]).all(0)
+        across, down = np.pad(across, ((0, 0), (1, 1))), np.pad(down, ((1, 1), (0, 0)))
+        flat &= (across[:, 1:] | across[:, :-1]) & (down[1:] | down[:-1])
+        if not flat.any():
+            return flat
+    # The tips of a tilted field's corners are too thin to hold a block, but touch one.
+    return flat & grown(blocks(flat, 3), 5)
+
+
+def dead_frames(obs: Observation, resolution: np.ndarray) -> np.ndarray:
+    """(exposure, channel): frames that are blank, or do not show the speckles that the others show."""
+    exposures, channels, height, width = obs.data.shape
+    room = np.minimum(obs.centers, (width - 1, height - 1) - obs.centers).mean((0, 1)).min()
+    reach = min(max(room, min(height, width) / 4) / resolution.max(), 16)
+    places = np.multiply.outer(resolution, circles(reach * np.linspace(0.3, 1, 8), 40).ravel())
+    center = obs.center if obs.center.ndim == 1 else obs.center[:, :, None]
+    x, y = np.moveaxis((as_pairs(places) + center).round().astype(int), -1, 0)
+    index = (
+        np.arange(exposures)[:, None, None],
+        np.arange(channels)[:, None],
+        y.clip(0, height - 1),
+        x.clip(0, width - 1),
+    )
+    values = np.where(flagged(obs, index), np.nan, obs.data[index])
+    blank = np.isnan(values).mean(-1)
+    low, middle, high = (np.nan_to_num(q)[..., None] for q in quantiles(values, 0.05, 0.5, 0.95))
+    contrast = (high - low)[..., 0].astype(float)
+    dead = ~(np.fmax.reduce(values, -1) > np.fmin.reduce(values, -1)) | (blank > 0.5 + blank.min() / 2)
+    shapes = ratio(np.where(np.isnan(values), middle, values).clip(low, high) - middle, high - low)
+    shapes = _unit(shapes - shapes.mean(-1, keepdims=True)) * ~dead[..., None]
+
+    if exposures > 2:
+        usual = quantile(np.where(dead, np.nan, contrast).T, 0.5)
+        likeness = (shapes * _unit(shapes.sum(0) - shapes)).sum(-1)
+        normal = quantile(np.where(dead, np.nan, likeness).T, 0.5)
+        unlike = (normal > 0.6) & (
+            (likeness < 0.4 * normal) | (contrast < usual / 6) | (contrast > 6 * usual)
+        )
+        dead |= unlike | (unlike.mean(1, keepdims=True) > 0.5)
+    if channels > 3:
+        patterns = _unit((shapes * ~dead[..., None]).sum(0))
+        # Each channel's best match: a run of dead ones may lie between it and its live neighbours.
+        likeness = (patterns @ patterns.T - np.eye(channels)).max(1)
+        if np.median(likeness) > 0.7:
+            dead |= likeness < 0.3
+    return dead
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return ratio(vectors, np.sqrt((vectors**2).sum(-1, keepdims=True)))
+
+
+def saturation(obs: Observation) -> float:
+    """The level at which the data are cut off, seen as a plateau at their top; infinite if there is none."""
+    cube = obs.data[typical(obs, 1)[0]]
+    top = np.fmax.reduce(cube, None)
+    at_top = cube == top
+    if np.count_nonzero(at_top) < 4 or not top > 30 * roughness(cube).min():
+        return np.inf
+    squares = at_top[:, 1:, 1:] & at_top[:, :-1, 1:] & at_top[:, 1:, :-1] & at_top[:, :-1, :-1]
+    return float(top) if squares.any() else np.inf
+
+
+def roughness(cube: np.ndarray) -> np.ndarray:
+    """Per frame: the usual step between unequal neighbours, which is the noise, or one count."""
+    flat = cube.reshape(len(cube), -1)
+    stride = max(flat.shape[1] // 200, 1) | 1
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = np.abs(flat[:, 1::stride] - flat[:, :-1:stride])
+    steps[(steps == 0) | (steps == np.inf)] = np.nan
+    return np.nan_to_num(quantile(steps, 0.5), nan=np.inf)
+
+
+def _around(cube: np.ndarray, pixels: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """(step, pixel): the values at complex steps from pixels of the flattened cube."""
+    moves = (steps.imag * cube.shape[-1] + steps.real).astype(int)
+    return cube.take(pixels + moves[:, None], mode="clip")
+
+
+def empty_pixels(cube: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Zeros that mark missing data, in a cube whose known flaws are NaN. A count of zero is no flaw."""
+    zero = cube == 0
+    if not zero.any():
+        return zero
+    values = np.abs(cube[:, ::2, ::3]).reshape(len(cube), -1)
+    least = np.where(values > 0, values, np.inf).min(1)
+    counted = (values == least[:, None]).sum(1) > np.maximum(0.02 * (values == 0).sum(1), 2)
+    # Where values near zero are rare, no zero came about by chance.
+    rare = ((values > 0) & (values < noise[:, None])).sum(1) < 0.2 * (values == 0).sum(1)
+    empty = (blocks(zero | np.isnan(cube), 5) | rare[:, None, None]) & zero & ~counted[:, None, None]
+    pixels = np.flatnonzero(zero & ~empty)
+    bar = np.maximum(np.where(counted, 12 * least, 0), 4 * noise)[pixels // cube[0].size]
+    lit = np.fmax.reduce(_around(cube, pixels, _RING), 0) > bar
+    pixels, around = pixels[lit], _around(cube, pixels[lit], _BOX).T
+    empty.ravel()[pixels[quantile(np.where(around == 0, np.nan, around), 0.25) > bar[lit]]] = True
+    return empty
+
+
+def spikes(cube: np.ndarray, noise: np.ndarray, resolution: np.ndarray) -> np.ndarray:
+    """Flat indices of hot and cold pixels in a cube whose known flaws are NaN.
+
+    Light that came through the telescope lifts a neighbour along each axis by a share that lambda/D sets.
+    A spike is more than twice too sharp for that, however bright, and stands far out of its surroundings.
+    """
+    share = np.exp(-0.5 / (AIRY_SIGMA * resolution.clip(0.6, 3)) ** 2)
+    sharpest = (2 * (1 - share) / share + 1).astype("f4")
+    found = []
+    for sign in (1, -1):
+        level = shoulders(cube, sign)
+        excess = np.subtract(*(cube, level)[::sign], out=level)
+        pixels = np.flatnonzero(excess > SPIKE * noise[:, None, None])
+        excess, channels = excess.take(pixels), pixels // cube[0].size
+        foot = np.fmin.reduce(sign * _around(cube, pixels, _RING), 0)
+        shoulder = sign * cube.take(pixels) - excess - foot
+        sharp = excess > sharpest[channels] * (shoulder + noise[channels] / 2)
+        pixels, excess = pixels[sharp], excess[sharp]
+        if pixels.size:
+            box = _around(cube, pixels, np.concatenate([_BOX, _BOX + 1, _BOX + 1j])).reshape(3, len(_BOX), -1)
+            steps = np.abs(box[1:] - box[0]).reshape(2 * len(_BOX), -1).T
+            found.append(pixels[excess > SPIKE * quantile(steps, 0.5)])
+    return np.concatenate([np.zeros(0, int), *found])

@@ -1,0 +1,126 @@
+"""What the speckles alone tell: their point of symmetry, their point of expansion, and their size."""
+
+import numpy as np
+from scipy import fft, ndimage
+
+from s4hci.geometry import Separable, lanczos, offsets
+from s4hci.prepare.images import grown, quantile, ratio, shoulders, smooth_fill
+
+
+def _box(images: np.ndarray, size: int) -> np.ndarray:
+    return ndimage.uniform_filter(images, size, mode="nearest", axes=(-2, -1))
+
+
+def tidy(cube: np.ndarray) -> np.ndarray:
+    """Finite frames of about unit size, with lone spikes cut down."""
+    scale = np.nan_to_num(quantile(np.abs(cube[:, ::3, ::3]).reshape(len(cube), -1), 0.97))
+    cube = smooth_fill(
+        ratio(
+            cube.clip(*np.multiply.outer([-1e4, 1e4], scale).astype("f4")[..., None, None]),
+            scale[:, None, None],
+        ),
+        np.isnan(cube),
+    )
+    high, low = shoulders(cube), shoulders(cube, -1)
+    slack = 2 * np.abs(high - low) + 0.5 * np.abs(high)
+    return cube.clip(np.minimum(low, high) - slack, np.maximum(low, high) + slack)
+
+
+def texture(cube: np.ndarray, size: int = 7) -> np.ndarray:
+    """The structure finer than `size`, evened out so that no bright place outweighs the rest."""
+    clean, edge = tidy(cube), np.isnan(cube)
+    fine = _box(clean, 3) + clean - 2 * _box(clean, size)
+    power = np.maximum(_box(fine**2, 2 * size + 1), 0)
+    floor = 3 * np.median(power[:, ::4, ::4], (1, 2), keepdims=True) + 1e-6
+    return np.where(grown(~grown(~edge, 3), 7) | edge, 0, fine / np.sqrt(power + floor))
+
+
+def summit(surface: np.ndarray) -> tuple[np.ndarray, float]:
+    """The highest point (x, y) of a map, between its pixels, and its height over the scatter around it."""
+    y, x = np.add(np.unravel_index(surface[1:-1, 1:-1].argmax(), np.subtract(surface.shape, 2)), 1)
+    place = []
+    for at, (before, top, after) in ((x, surface[y, x - 1 : x + 2]), (y, surface[y - 1 : y + 2, x])):
+        place.append(at + np.clip(ratio(after - before, 2 * (2 * top - before - after)), -1, 1))
+    around = surface[max(y - 30, 0) : y + 31, max(x - 30, 0) : x + 31]
+    return np.array(place), float(ratio(surface[y, x], 1.48 * np.median(np.abs(around))))
+
+
+def self_convolution(textures: np.ndarray) -> np.ndarray:
+    """The sum over frames. It peaks at twice the point about which they are symmetric."""
+    shape = [fft.next_fast_len(2 * n - 1, True) for n in textures.shape[-2:]]
+    return fft.irfft2((fft.rfft2(textures, shape) ** 2).sum(0), shape)
+
+
+def symmetry(textures: np.ndarray) -> tuple[np.ndarray, float]:
+    """The point about which the frames are symmetric, and its significance.
+
+    Errors of phase alone, or of amplitude alone, throw equal speckles on both sides of the star.
+    """
+    doubled, significance = summit(self_convolution(textures))
+    return doubled / 2, significance
+
+
+def symmetry_near(image: np.ndarray, center: np.ndarray, weight: np.ndarray | float = 1.0) -> np.ndarray:
+    """The point of symmetry within a pixel of `center`, from the pixels that `weight` chooses."""
+    low = np.round(2 * center).astype(int) - 3
+    height, width = image.shape
+    turned = np.pad(image[::-1, ::-1], ((height + 4,) * 2, (width + 4,) * 2))
+    chosen = image * weight
+    surface = [
+        [
+            np.einsum("yx,yx", chosen, turned[y : y + height, x : x + width])
+            for x in 2 * width + 3 - low[0] - np.arange(7)
+        ]
+        for y in 2 * height + 3 - low[1] - np.arange(7)
+    ]
+    return (low + summit(np.array(surface))[0]) / 2
+
+
+def quadrants(shape: tuple[int, ...], center: np.ndarray) -> list[np.ndarray]:
+    """Four double wedges about the star, whose speckles are independent."""
+    wedge = np.angle(offsets(shape, center)) // (np.pi / 4) % 4
+    return [wedge == index for index in range(4)]
+
+
+def expansion(
+    textures: np.ndarray, wavelengths: np.ndarray, guess: np.ndarray, weight: np.ndarray | float = 1.0
+) -> tuple[np.ndarray, float]:
+    """The point from which the speckles expand with wavelength, and its significance.
+
+    Shrunk about a wrong guess, a red frame lies beside a blue one by the guess's error times 1 - blue/red.
+    """
+    count, height, width = textures.shape
+    gap = int(np.clip(round(0.2 * (count - 1) / abs(np.log(wavelengths[-1] / wavelengths[0]))), 1, count - 1))
+    order = np.argsort(wavelengths)
+    blue, red = order[:-gap], order[gap:]
+    growth = wavelengths[red] / wavelengths[blue]
+    rows, columns = (
+        lanczos(at + growth[:, None] * (np.arange(n) - at), n)
+        for at, n in ((guess[1], height), (guess[0], width))
+    )
+    cross = fft.rfft2(Separable(rows, columns)(textures[red])) * fft.rfft2(textures[blue] * weight).conj()
+    lag, significance = summit(fft.fftshift(fft.irfft2(cross.sum(0), (height, width))))
+    return guess + (lag - (width // 2, height // 2)) / np.mean(1 - 1 / growth), significance
+
+
+def grain(cube: np.ndarray) -> np.ndarray:
+    """Per frame, lambda/D in pixels: the speckles' power falls as a telescope's transfer function does."""
+    clean = tidy(cube)
+    fine = clean - _box(clean, 15)
+    power = np.maximum(_box(fine**2, 21), 0)
+    floor = np.quantile(power[:, ::3, ::3], 0.85, (1, 2), keepdims=True) + 1e-9
+    spectrum = np.abs(fft.rfft2(fine * np.sqrt(power) / (power + floor))) ** 2
+    height, width = cube.shape[1:]
+    bins = (64 * np.hypot(fft.rfftfreq(width), fft.fftfreq(height)[:, None])).round().astype(int).ravel()
+    counts = np.bincount(bins)
+    used = (np.arange(len(counts)) >= 4) & (counts > 3)
+    frequency = np.flatnonzero(used) / 64
+    measured = np.array([np.bincount(bins, frame.ravel())[used] / counts[used] for frame in spectrum]) + 1e-20
+
+    sizes, noise = np.geomspace(1.0, 12, 90), np.geomspace(1e-4, 3, 30)
+    cut = np.minimum(np.multiply.outer(sizes, frequency), 1)
+    transfer = (np.arccos(cut) - cut * np.sqrt(1 - cut**2)) * np.sinc(frequency) ** 2
+    misfit = np.log(measured)[:, None, None] - np.log(transfer[:, None] + noise[:, None])
+    weight = counts[used] / counts[used].sum()
+    cost = misfit**2 @ weight - (misfit @ weight) ** 2
+    return sizes[cost.min(2).argmin(1)]
