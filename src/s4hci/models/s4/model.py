@@ -1,0 +1,230 @@
+"""S4's settings, equation 1, and the fitted filter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import ceil, floor
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from s4hci.companion import throughput
+from s4hci.compute import Array, each, to_device, to_host
+from s4hci.errors import InputError
+from s4hci.models.s4.basis import ROUNDING, basis_past, principal_components, transposed
+from s4hci.models.s4.holdout import Projections, held_out_projections
+from s4hci.models.s4.rings import Ring, angle_count, masked_data, to_map
+from s4hci.prepare.scene import Scene
+
+UNMASKED = 0.95  # the share of a companion model's energy that must be on usable data for a frame to count
+
+
+class RingMaps(NamedTuple):
+    """Round one ring, for one number of components."""
+
+    scores: np.ndarray  # (angle, channel)
+    responses: np.ndarray  # (angle, channel, channel): what a source in one channel adds to another's score
+    residual: np.ndarray  # (angle, channel)
+
+
+class RingFit(NamedTuple):
+    maps: dict[int, RingMaps]
+    cap: int
+    holdout: int
+    accurate: bool
+
+
+@dataclass(frozen=True)
+class S4:
+    """The paper's model: at each place, a PCA of polar patches from the other angles at that separation.
+
+    Attributes:
+        components: K, the number of principal components. Several are fitted in one pass: the filter is
+            for the first, and its `at` gives the others.
+        ring_width: R, a patch's extent in radius, in pixels.
+        patch_width: Phi, its extent in angle, in pixels along the ring.
+        holdout: Delta theta: patches within this many pixels along the ring are kept out of the training.
+    """
+
+    components: int | Sequence[int] = 100
+    ring_width: int = 30
+    patch_width: int = 3
+    holdout: int = 10
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.components):
+            object.__setattr__(self, "components", tuple(self.components))  # type: ignore[arg-type]
+        settings: list[tuple[str, Any, int]] = [("components", k, 1) for k in self.counts or [()]]
+        settings += [("ring_width", self.ring_width, 1), ("patch_width", self.patch_width, 1)]
+        for name, value, least in [*settings, ("holdout", self.holdout, 0)]:
+            if not isinstance(value, Integral) or int(value) < least:
+                raise InputError(f"S4's {name} is {value!r}; give a whole number of {least} or more.")
+
+    @property
+    def default_templates(self) -> tuple[str, ...]:
+        return ("white",)
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """Every number of components asked for."""
+        return tuple(self.components) if isinstance(self.components, Sequence) else (self.components,)
+
+    def fit(self, scene: Scene) -> "S4Filter":
+        separations = range(max(floor(scene.separations[0]), 1), max(ceil(scene.separations[1]), 1) + 1)
+        angles = angle_count(separations[-1])
+        for name, span in (("holdout", 2 * self.holdout + 3), ("patch_width", self.patch_width)):
+            if span > angles:
+                raise InputError(
+                    f"S4's {name} of {getattr(self, name)} px does not fit in the outermost ring, which is "
+                    f"{angles} px round; give a smaller one, or search farther out."
+                )
+        data = masked_data(scene)
+        # The outer rings take longest, so they go first and the threads finish together.
+        fits = each(lambda d: self._fit_ring(self.ring(scene, d), data), separations[::-1], "Fitting S4")
+        return S4Filter(self, scene, dict(zip(separations, fits[::-1], strict=True)), self.counts[0])
+
+    def ring(self, scene: Scene, separation: int) -> Ring:
+        return Ring(scene.obs, separation, self.ring_width, self.patch_width)
+
+    def _fit_ring(self, ring: Ring, data: Array) -> RingFit:
+        xp = array_namespace(data)
+        polar, known = ring.polar(data)
+        angles, exposures, channels = polar.shape[:3]
+        holdout = min(self.holdout, angles // 3)
+        unit = float(xp.max(xp.abs(polar)))  # squares of physical fluxes can leave float32's range
+        if not unit:
+            nothing = np.zeros((angles, channels), "f4")
+            blank = RingMaps(nothing, np.zeros((angles, channels, channels), "f4"), nothing)
+            return RingFit(dict.fromkeys(self.counts, blank), max(self.counts), holdout, True)
+        patches = ring.patches(polar / unit)
+
+        live = int(xp.count_nonzero(xp.any(known, axis=(0, 2, 3))))
+        cap = max(min((angles - 2 * holdout - 1) * live - 1, patches.shape[1] // 2), 1)
+        counts = [min(k, cap) for k in self.counts]
+        basis = basis_past(patches, ceil(max(counts) * angles / (angles - 2 * holdout - 1)))
+
+        # The probes: the companion model in each channel, then each channel's middle sample.
+        companion = ring.companion()
+        middle = np.outer(ring.offsets == 0, ring.radii == ring.separation)[:, None]
+        peak = np.abs(companion).max() or 1.0
+        models, middles = (_by_channel(probe, channels) for probe in (companion / peak, middle))
+        known = xp.astype(ring.patches(known), xp.float32)
+        usable, seen = (
+            xp.reshape(
+                xp.astype(known @ transposed(p) > UNMASKED * xp.sum(p, axis=1), xp.float64), polar.shape[:3]
+            )
+            for p in (models**2, middles)
+        )
+
+        probes, first = xp.concat([models, middles]), 0
+        batches: list[list[tuple[Array, ...]]] = []
+        energies = xp.astype(xp.sum(models**2, axis=1), xp.float64)
+        for batch in held_out_projections(patches, basis, probes, exposures, holdout, counts):
+            here = slice(first, first := first + batch.energy.shape[0])
+            batches.append(
+                [_correlate(batch, k, energies, usable[here, ...], seen[here, ...]) for k in counts]
+            )
+        maps = {}
+        for k, parts in zip(self.counts, zip(*batches, strict=True), strict=True):
+            scores, responses, residual = (to_host(xp.concat(part)) for part in zip(*parts, strict=True))
+            maps[k] = RingMaps(scores * peak, responses * (peak**2 / unit), residual * unit)
+        return RingFit(maps, cap, holdout, basis.sufficient)
+
+
+@dataclass(frozen=True, eq=False)
+class S4Filter:
+    """S4 fitted to a scene, cut at `components`."""
+
+    model: S4
+    scene: Scene
+    rings: dict[int, RingFit]
+    components: int
+
+    def at(self, components: int) -> "S4Filter":
+        """The filter for another of the model's numbers of components. Nothing is fitted again."""
+        if components not in self.model.counts:
+            raise InputError(f"{components} components were not fitted; give one of {self.model.counts}.")
+        return replace(self, components=components)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """(channel, y, x): the terms of equation 1, for a companion model of unit contrast."""
+        return self._to_map([maps.scores.T for maps in self._maps])
+
+    def response(self, spectra: np.ndarray) -> np.ndarray:
+        """From the held-out bases, with the residuals' norms frozen."""
+        own = [np.sum(spectra @ maps.responses * spectra, axis=2).T for maps in self._maps]
+        return self._to_map(own).clip(0) * throughput(self.scene.obs, np.abs(self.scene.offsets))
+
+    def residual(self) -> np.ndarray:
+        """The middle sample of each place's residual patch."""
+        return self._to_map([maps.residual.T for maps in self._maps])
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        k, fits = self.components, self.rings.values()
+        departures = {
+            f"the training set allows fewer than {k} components, so S4 used as few as "
+            f"{min(fit.cap for fit in fits)}": [fit.cap < k for fit in fits],
+            f"the ring is too short for a hold-out of {self.model.holdout} px, so S4 held out two thirds of "
+            "it": [fit.holdout < self.model.holdout for fit in fits],
+            "S4's last components are pixel noise, so its map only approximates Algorithm 1's; fewer "
+            "components would serve as well": [not fit.accurate for fit in fits],
+        }
+        separations = np.array(list(self.rings))
+        notes = [
+            f"At {separations[where].min()} to {separations[where].max()} px, {what}."
+            for what, where in departures.items()
+            if any(where)
+        ]
+        return (*notes, *["S4 does not use reference stars."] * bool(self.scene.references))
+
+    def eigenpatches(self, separation: float) -> tuple[np.ndarray, np.ndarray]:
+        """A whole ring's variances, falling, and their (component, channel, radius, angle) unit patches."""
+        if not min(self.rings) <= separation <= max(self.rings):
+            raise InputError(f"No ring is at {separation} px; give {min(self.rings)} to {max(self.rings)}.")
+        ring = self.model.ring(self.scene, round(separation))
+        patches = ring.patches(ring.polar(masked_data(self.scene))[0])
+        unit = float(array_namespace(patches).max(abs(patches)))
+        if not unit:
+            raise InputError(f"The ring at {separation} px holds no data; give another separation.")
+        basis = principal_components(patches / unit, 2 * self.components + 20, passes=6)
+        variances = to_host(basis.eigenvalues)[: self.components] * unit**2 / (patches.shape[0] - 1)
+        vectors = to_host(basis.vectors).T[: self.components]
+        return variances, np.moveaxis(
+            vectors.reshape(len(vectors), ring.patch_width, -1, len(ring.radii)), 1, 3
+        )
+
+    @property
+    def _maps(self) -> list[RingMaps]:
+        return [fit.maps[self.components] for fit in self.rings.values()]
+
+    def _to_map(self, rings: list[np.ndarray]) -> np.ndarray:
+        return to_map(self.scene, min(self.rings), rings)
+
+
+def _by_channel(patch: np.ndarray, channels: int) -> Array:
+    """(channel, dimension): an (offset, channel, radius) patch split into one vector per channel."""
+    return to_device((np.eye(channels)[:, None, :, None] * patch).reshape(channels, -1).astype("f4"))
+
+
+def _correlate(
+    batch: Projections, count: int, energies: Array, usable: Array, seen: Array
+) -> tuple[Array, ...]:
+    """Equation 1 by channel, its response, and the mean residual, after `count` components."""
+    xp = array_namespace(energies)
+    channels, count = energies.shape[0], min(count, batch.overlaps.shape[2])
+    coefficients, overlaps = batch.coefficients[..., :count], batch.overlaps[..., :count]
+    left = batch.probed - coefficients @ transposed(overlaps)
+    squares = batch.energy - xp.sum(coefficients**2, axis=2)
+    fitted = xp.astype(squares <= ROUNDING * batch.energy, xp.float64)  # exactly: nothing to normalise
+    weights = usable * ((1 - fitted) / xp.sqrt(xp.abs(squares) + fitted))[..., None]
+    absorbed = overlaps[:, :channels, :] @ transposed(overlaps[:, :channels, :])
+    surviving = energies * xp.eye(channels, dtype=xp.float64) - absorbed
+    return (
+        xp.sum(weights * left[..., :channels], axis=1),
+        surviving * (transposed(weights) @ usable),
+        xp.sum(seen * left[..., channels:], axis=1) / xp.clip(xp.sum(seen, axis=1), min=1.0),
+    )
