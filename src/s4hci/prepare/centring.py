@@ -10,10 +10,12 @@ from s4hci.observation import Observation
 from s4hci.prepare import speckles, spots
 from s4hci.prepare.checks import named, require_speckles
 from s4hci.prepare.glance import frames, typical
-from s4hci.prepare.images import as_pairs, blur, ratio
+from s4hci.prepare.images import as_pairs, blur, quantile, ratio, spread
 
 CONVINCING = 7.0  # a correlation's peak over its scatter; chance gives about 4
 WORST = 1.0  # pixels of error, beyond which a centre is refused
+STAGE = "Finding the star"
+ASYMMETRY = 0.05  # pixels by which speckles pinned to the diffraction rings mislead
 FLOOR = 0.02  # pixels: what interpolation between pixels leaves
 
 
@@ -61,63 +63,71 @@ def _from_stated_spots(obs: Observation) -> Centring | None:
         return None
     pattern, places = given
     known = ~np.isnan(places).any(-1)
-    return _from_spots(obs, pattern, np.nan_to_num(places), known.astype(float), "the stated positions of ")
+    return _from_spots(obs, pattern, np.nan_to_num(places), known.astype(float))
 
 
 def _from_frames(obs: Observation) -> Centring | None:
     require_speckles(obs)
     first, channels = typical(obs, 6)
-    wavelengths, cube = obs.wavelengths, frames(obs, first, channels)
+    wavelengths, cube = obs.wavelengths[channels], frames(obs, first, channels)
     textures = speckles.texture(cube)
     start, significance = speckles.symmetry(textures)
-    symmetric = significance > CONVINCING
-    if not symmetric:
-        if len(channels) == 1:
-            return None
-        start, significance = _expansion(textures, wavelengths[channels], cube)
-        if significance < CONVINCING:
-            return None
-    pattern = spots.main_pairs(spots.find_pattern(cube, wavelengths[channels], start))
-    if len(pattern):
-        pattern = spots.refined(cube, wavelengths[channels], start, pattern)
-        places, strength = _follow_spots(obs, pattern, start, channels)
+    if symmetric := significance > CONVINCING:
+        wedges = speckles.quadrants(cube.shape, start)
+        error = _error_of_mean([speckles.symmetry_near(textures, start, wedge).mean(0) for wedge in wedges])
+        error = float(np.hypot(error, ASYMMETRY))
+    elif expanding := _expansion(textures, wavelengths, cube):
+        start, error = expanding
+    else:
+        return None
+    if len(pattern := spots.main_pairs(spots.find_pattern(cube, wavelengths, start))):
+        pattern = spots.refined(cube, wavelengths, start, pattern)
+        places, strength, lopsided = _follow_spots(obs, pattern, start, channels)
         weight = np.where(strength > 3, strength.clip(0, 20) ** 2, 0)
-        if found := _from_spots(obs, pattern, places, weight):
-            return found
-    if symmetric:
-        return _from_symmetry(obs, channels, textures, start)
-    return _from_expansion(obs, channels, textures, start)
+        if found := _from_spots(obs, pattern, places, weight, lopsided):
+            if not (symmetric and weight[first].any()):
+                return found
+            gap = (speckles.symmetry_near(textures, start) - found.center[first, channels]).mean(0)
+            return _weighed_against(found, gap, error)
+    return _from_speckles(obs, channels, textures, start, error, symmetric)
 
 
 def _follow_spots(
     obs: Observation, pattern: np.ndarray, start: np.ndarray, channels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """(exposure, channel, pair, 2) places of the spots, and (exposure, channel, pair) strengths."""
+) -> list[np.ndarray]:
+    """What `spots.measure` gives, for every exposure."""
 
-    def about(cube: np.ndarray, center: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        guesses = spots.expected(pattern, obs.wavelengths, center)
-        places, strength = spots.measure(cube, guesses)
-        error = (places - guesses)[..., 0] - (places - guesses)[..., 1]
-        return places, strength.min(-1) * (
-            np.abs(error) < 2 + 0.02 * np.abs(guesses[..., 0] - guesses[..., 1])
-        )
-
-    def follow(exposure: int) -> tuple[np.ndarray, np.ndarray]:
+    def follow(exposure: int) -> tuple[np.ndarray, ...]:
         cube = frames(obs, exposure)
-        places, strength = about(cube, start)
+        places, strength, _ = measured = spots.measure(cube, spots.expected(pattern, obs.wavelengths, start))
         center = as_pairs(ratio((strength**2 * places.mean(-1)).sum(), (strength**2).sum()))
         if np.mean(strength > 5) < 0.25 or np.abs(center - start).max() > 1:  # the star has moved
             moved, significance = speckles.symmetry(speckles.texture(cube[channels]))
             if significance > CONVINCING:
-                return about(cube, moved)
-        return places, strength
+                return spots.measure(cube, spots.expected(pattern, obs.wavelengths, moved))
+            if np.abs(center - start).max() > 1 and np.mean(strength > 5) < 0.25:
+                return places, 0 * strength, measured[2]
+        return measured
 
-    places, strength = zip(*each(follow, range(len(obs.data)), "Finding the star"), strict=True)
-    return np.array(places), np.array(strength)
+    return [np.array(part) for part in zip(*each(follow, range(len(obs.data)), STAGE), strict=True)]
+
+
+def _weighed_against(found: Centring, gap: np.ndarray, error: float) -> Centring:
+    """Move towards the speckles' point of symmetry, `gap` away, as far as the two errors say."""
+    assert found.spots is not None
+    # A gap too wide for both errors shows that the spots' error, which rests on few numbers, is too small.
+    variance = max(found.error**2, float(gap @ gap) / 8 - error**2)
+    share = variance / (variance + error**2) * (np.abs(gap).max() < 0.7)
+    error = float(np.sqrt((1 - share) * variance if share else found.error**2))
+    return Centring(found.center + share * gap, error, found.method, found.spots + share * gap)
 
 
 def _from_spots(
-    obs: Observation, pattern: np.ndarray, places: np.ndarray, weight: np.ndarray, origin: str = ""
+    obs: Observation,
+    pattern: np.ndarray,
+    places: np.ndarray,
+    weight: np.ndarray,
+    lopsided: np.ndarray | None = None,
 ) -> Centring | None:
     if not weight.any():
         return None
@@ -138,63 +148,69 @@ def _from_spots(
     else:
         # Speckles bias a lone pair alike in every channel, so its scatter does not average away.
         error = _rms(misses[weight > 0]) if np.count_nonzero(weight) > 3 else 0.1
+    if lopsided is not None:
+        # Speckles that beat with a pair brighten one spot, dim the other, and move both the same way.
+        beating = ratio((weight * lopsided).sum((0, 1)), weight.sum((0, 1)))
+        error = np.sqrt((error**2 + np.mean(beating**2) / len(pattern)) / 2)
+    origin = "the stated positions of " if lopsided is None else ""
     center = as_pairs(track)
     drawn = spots.expected(pattern, obs.wavelengths, center).reshape(*track.shape, -1)
     method = f"{origin}{'four' if len(pattern) == 2 else 'two'} satellite spots{_borrowed(weight)}"
     return Centring(center, float(np.hypot(error, FLOOR)), method, as_pairs(drawn))
 
 
-def _from_symmetry(
-    obs: Observation, channels: np.ndarray, textures: np.ndarray, start: np.ndarray
-) -> Centring:
-    def follow(exposure: int) -> tuple[np.ndarray, np.ndarray]:
+def _from_speckles(
+    obs: Observation,
+    channels: np.ndarray,
+    reference: np.ndarray,
+    start: np.ndarray,
+    error: float,
+    symmetric: bool,
+) -> Centring | None:
+    """Follow the speckles from exposure to exposure, which is surer than finding the star in each."""
+    exposures = len(obs.data)
+    judges = spread(exposures, 8) if symmetric else []
+
+    def follow(exposure: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         textures = speckles.texture(frames(obs, exposure, channels))
-        center, significance = speckles.symmetry(textures)
-        places, weight = np.zeros(len(obs.wavelengths), complex), np.zeros(len(obs.wavelengths))
-        if significance > CONVINCING - 2 * (np.abs(center - start).max() < 1):
-            places[channels] = [complex(*speckles.symmetry_near(image, center)) for image in textures]
-            weight[channels] = textures.any((1, 2))
-        return places, weight
+        moved, significance = speckles.displacement(textures, reference)
+        seen, origin = textures.any((1, 2)) & (significance > CONVINCING), np.full(moved.shape, np.nan)
+        if exposure in judges and seen.any():
+            origin[seen] = (speckles.symmetry_near(textures, start + np.median(moved[seen], 0)) - moved)[seen]
+        elif symmetric and not seen.any():  # other speckles, as on another night
+            center, significance = speckles.symmetry(textures)
+            moved[:], seen = center - start, textures.any((1, 2)) & (significance > CONVINCING)
+        return moved, seen, origin
 
-    places, weight = map(np.array, zip(*each(follow, range(len(obs.data)), "Finding the star"), strict=True))
-    track, weight = fit_track(places[..., None], weight[..., None], obs.wavelengths)
-    parts = np.array(
-        [
-            np.mean([speckles.symmetry_near(image, start, wedge) for image in textures], 0)
-            for wedge in speckles.quadrants(textures.shape, start)
-        ]
-    )
-    error = np.linalg.norm([_error_of_mean(parts), _rms((places - track)[weight[..., 0] > 0]), FLOOR])
-    return Centring(as_pairs(track), float(error), f"the speckles' point symmetry{_borrowed(weight)}")
+    moved, seen, origins = map(np.array, zip(*each(follow, range(exposures), STAGE), strict=True))
+    origin = quantile(np.moveaxis(origins, 0, -1), 0.5)
+    places, weight = np.zeros((*obs.data.shape[:2], 1), complex), np.zeros((*obs.data.shape[:2], 1))
+    places[:, channels, 0] = (moved + np.where(np.isnan(origin), start, origin)) @ [1, 1j]
+    weight[:, channels, 0] = seen
+    if not seen.any():
+        return None
+    track, weight = fit_track(places, weight, obs.wavelengths)
+    error = np.hypot(error, _rms((places - track[..., None])[weight > 0]))
+    method = "the speckles' " + ("point symmetry" if symmetric else "expansion with wavelength")
+    return Centring(as_pairs(track), float(error), method + _borrowed(weight))
 
 
-def _expansion(textures: np.ndarray, wavelengths: np.ndarray, cube: np.ndarray) -> tuple[np.ndarray, float]:
+def _expansion(
+    textures: np.ndarray, wavelengths: np.ndarray, cube: np.ndarray
+) -> tuple[np.ndarray, float] | None:
+    """The point from which the speckles expand and its error, if they do."""
+    if len(wavelengths) == 1:
+        return None
     light = blur(speckles.tidy(cube).clip(0, 1).sum(0), 6)
     center = np.array(np.unravel_index(light.argmax(), light.shape)[::-1], float)
     for _ in range(4):
         center, significance = speckles.expansion(textures, wavelengths, center)
-    return center, significance
-
-
-def _from_expansion(
-    obs: Observation, channels: np.ndarray, textures: np.ndarray, start: np.ndarray
-) -> Centring:
-    wavelengths = obs.wavelengths[channels]
-
-    def follow(exposure: int) -> tuple[complex, bool]:
-        cube = frames(obs, exposure, channels)
-        center, significance = _expansion(speckles.texture(cube), wavelengths, cube)
-        return complex(*center), significance > CONVINCING
-
-    places, found = map(np.array, zip(*each(follow, range(len(obs.data)), "Finding the star"), strict=True))
-    weight = np.broadcast_to(found[:, None, None], (*obs.data.shape[:2], 1)).astype(float)
-    track, _ = fit_track(places[:, None, None] * weight, weight, obs.wavelengths)
-    wedges = speckles.quadrants(textures.shape, start)
-    parts = np.array([speckles.expansion(textures, wavelengths, start, wedge)[0] for wedge in wedges])
+    if significance < CONVINCING:
+        return None
+    wedges = speckles.quadrants(textures.shape, center)
+    error = _error_of_mean([speckles.expansion(textures, wavelengths, center, wedge)[0] for wedge in wedges])
     # A drift with wavelength cannot be told from a shift of the centre: allow 0.1 px of it across the band.
-    drift = 0.1 * wavelengths.mean() / np.ptp(wavelengths)
-    method = f"the speckles' expansion with wavelength{_borrowed(weight)}"
-    return Centring(as_pairs(track), float(np.hypot(_error_of_mean(parts), drift)), method)
+    return center, float(np.hypot(error, 0.1 * wavelengths.mean() / np.ptp(wavelengths)))
 
 
 def fit_track(
@@ -245,5 +261,5 @@ def _rms(misses: np.ndarray) -> float:
     return float(np.sqrt(np.sum(np.abs(misses) ** 2) / max(2 * misses.size, 1)))
 
 
-def _error_of_mean(parts: np.ndarray) -> float:
-    return float(np.sqrt(parts.var(0, ddof=1).mean() / len(parts)))
+def _error_of_mean(parts: list[np.ndarray]) -> float:
+    return float(np.sqrt(np.var(parts, 0, ddof=1).mean() / len(parts)))

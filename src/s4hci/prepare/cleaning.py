@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from s4hci.compute import each
 from s4hci.errors import InputError
@@ -49,7 +50,9 @@ def clean(obs: Observation, resolution: np.ndarray, writable: bool = False) -> C
     if bad is not None or lasting.any():
         bad = np.zeros(data.shape, bool) if bad is None else bad
         bad |= lasting
-        pattern = fill_mean(np.where(lasting, np.nan, pattern), obs.wavelengths, obs.centers.mean((0, 1)))
+        pattern = np.where(lasting, np.nan, pattern)
+        lines = _lasting_lines(np.isnan(pattern) & ~outside, resolution)
+        pattern = fill_mean(pattern, obs.wavelengths, obs.centers.mean((0, 1)))
         data = data.view() if writable else np.empty_like(data, order="C")
         data.flags.writeable = True
 
@@ -58,15 +61,16 @@ def clean(obs: Observation, resolution: np.ndarray, writable: bool = False) -> C
             holes = flawed & (blocks(flawed, 3) | outside | grown(outside, 3) & flawed.all(0))
             small = flawed & ~holes
             fill_channel(images, flawed, small, pattern[channel])
-            data[:, channel], bad[:, channel] = images, holes
-            return np.count_nonzero(small)
+            data[:, channel], bad[:, channel] = images, holes | lines
+            return int(np.count_nonzero(small & ~lines))
 
         filled, mask = sum(each(repair, range(len(pattern)), "Filling flaws")), compact(bad)
     notes = _notes(obs, dead, filled, mask, outside)
     if ceiling < np.inf:
         mask = compact(mask | (data >= ceiling))
         notes.append(
-            "The data are saturated. Pixels at the top level are masked; a PSF or spots that reach it give wrong contrasts."
+            "The data are saturated. Pixels at the top level are masked; "
+            "a PSF or spots that reach it give wrong contrasts."
         )
     return Cleaned(data, mask, _usable_variance(obs.variance), outside, pattern, tuple(notes))
 
@@ -105,6 +109,13 @@ def _survey(
     return bad, total / np.where(lost < exposures, exposures - lost, np.nan)
 
 
+def _lasting_lines(gaps: np.ndarray, resolution: np.ndarray) -> np.ndarray:
+    """(y, x): stripes that no exposure and few channels show. A fill would err alike in all of them."""
+    lost = (gaps.mean(0) > 0.5).astype(int)
+    neighbours = ndimage.correlate(lost, np.ones((3, 3), int), mode="constant") - lost
+    return (lost > 0) & (neighbours >= (2 if resolution.min() < 3 else 4))
+
+
 def compact(mask: np.ndarray) -> np.ndarray:
     """A 4-D mask, of length 1 along the axes on which it does not vary."""
     for axis in range(4):
@@ -129,7 +140,7 @@ def _notes(
     obs: Observation, dead: np.ndarray, filled: int, mask: np.ndarray, outside: np.ndarray
 ) -> list[str]:
     notes = []
-    channels, exposures = dead.all(0), dead.all(1)
+    channels, exposures = np.array(dead.all(0)), np.array(dead.all(1))
     for name, which in (("channels", channels), ("exposures", exposures)):
         if which.any():
             listed = ", ".join(map(str, np.flatnonzero(which)))
@@ -138,7 +149,8 @@ def _notes(
         notes.append(f"Single frames that are blank or ruined are masked: {frames} of {dead.size}.")
     if filled:
         notes.append(
-            f"Missing, hot and cold pixels were filled in: {filled:,} values, or {100 * filled / obs.data.size:.2g} % of the data."
+            f"Missing, hot and cold pixels were filled in: {filled:,} values, "
+            f"or {100 * filled / obs.data.size:.2g} % of the data."
         )
     masked = np.broadcast_to(mask.mean((2, 3)), dead.shape)[~dead].mean()
     if outside.any():

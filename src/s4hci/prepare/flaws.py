@@ -36,8 +36,7 @@ def padding(obs: Observation) -> np.ndarray:
         flat &= (across[:, 1:] | across[:, :-1]) & (down[1:] | down[:-1])
         if not flat.any():
             return flat
-    # The tips of a tilted field's corners are too thin to hold a block, but touch one.
-    return flat & grown(blocks(flat, 3), 5)
+    return ~blocks(~(flat & grown(blocks(flat, 3), 3)), 3)  # with neither specks nor a ragged edge
 
 
 def dead_frames(obs: Observation, resolution: np.ndarray) -> np.ndarray:
@@ -140,7 +139,7 @@ def spikes(cube: np.ndarray, noise: np.ndarray, resolution: np.ndarray) -> np.nd
     found = []
     for sign in (1, -1):
         level = shoulders(cube, sign)
-        excess = np.subtract(*(cube, level)[::sign], out=level)
+        excess = np.subtract(cube, level, out=level) if sign > 0 else np.subtract(level, cube, out=level)
         pixels = np.flatnonzero(excess > SPIKE * noise[:, None, None])
         excess, channels = excess.take(pixels), pixels // cube[0].size
         foot = np.fmin.reduce(sign * _around(cube, pixels, _RING), 0)
@@ -150,5 +149,7 @@ def spikes(cube: np.ndarray, noise: np.ndarray, resolution: np.ndarray) -> np.nd
         if pixels.size:
             box = _around(cube, pixels, np.concatenate([_BOX, _BOX + 1, _BOX + 1j])).reshape(3, len(_BOX), -1)
             steps = np.abs(box[1:] - box[0]).reshape(2 * len(_BOX), -1).T
-            found.append(pixels[excess > SPIKE * quantile(steps, 0.5)])
+            # A bright source's rings are narrower than its core, so a line must stand out further than a dot.
+            over = sign * cube.take(pixels) - np.fmax.reduce(sign * _around(cube, pixels, _NEAR), 0)
+            found.append(pixels[np.maximum(over, excess / 2.5) > SPIKE * quantile(steps, 0.5)])
     return np.concatenate([np.zeros(0, int), *found])

@@ -95,15 +95,17 @@ def _doubled(images: np.ndarray) -> np.ndarray:
 def shoulders(images: np.ndarray, sign: int = 1) -> np.ndarray:
     """The level that a neighbour of each pixel reaches along both axes, upwards or (`sign` -1) downwards.
 
-    Rows run on into each other, which is quick; the values on an image's border mean nothing.
+    An axis with a neighbour that is NaN, or beyond the border, is left out.
     """
-    either, both = (np.fmax, np.fmin)[::sign]
+    either, both = (np.maximum, np.fmin) if sign > 0 else (np.minimum, np.fmax)
     flat, width = images.ravel(), images.shape[-1]
-    level = np.empty_like(flat)
-    level[:width], level[-width:] = flat[:width], flat[-width:]
-    inner = either(flat[: -2 * width], flat[2 * width :], out=level[width:-width])
-    both(inner, either(flat[width - 1 : -width - 1], flat[width + 1 : 1 - width]), out=inner)
-    return level.reshape(images.shape)
+    across, down = np.empty((2, *images.shape), images.dtype)
+    either(flat[:-2], flat[2:], out=across.ravel()[1:-1])  # rows run on into each other, which is quick
+    either(flat[: -2 * width], flat[2 * width :], out=down.ravel()[width:-width])
+    across[..., 0] = across[..., -1] = down[..., 0, :] = down[..., -1, :] = np.nan
+    corners = np.s_[..., :: images.shape[-2] - 1, :: width - 1]
+    down[corners] = images[corners]
+    return both(across, down, out=across)
 
 
 def stamps(cube: np.ndarray, places: np.ndarray, half: int) -> np.ndarray:

@@ -27,6 +27,7 @@ from s4hci.prepare.images import (
 )
 
 REACH = 4.0  # of the PSF, in lambda/D at the reddest channel
+FROM_SPOTS = "the satellite spots, "
 CENTRED = 0.04  # pixels
 
 
@@ -48,7 +49,9 @@ def with_psf_and_resolution(obs: Observation) -> tuple[Observation, np.ndarray]:
 def _ready(obs: Observation, psf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     place, sigma, lit = cores(psf)
     resolution = diffraction_limit(obs)
-    if resolution is None:
+    if resolution is None and obs.provenance.get("psf", "").startswith(FROM_SPOTS):
+        resolution = _speckle_size(obs)  # spots sit on a halo, which widens them
+    elif resolution is None:
         resolution = obs.wavelengths * np.median((_airy_width(sigma) / obs.wavelengths)[lit])
     size = np.array(psf.shape[:0:-1])
     half, room = int(np.ceil(REACH * resolution.max())), (size.min() - 1) // 2
@@ -96,10 +99,10 @@ def _airy_width(sigma: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(sigma**2 - 1 / 12, 0.05)) / AIRY_SIGMA
 
 
-def airy(resolution: np.ndarray) -> np.ndarray:
+def airy(resolution: np.ndarray, widening: float = 1.0) -> np.ndarray:
     """(channel, y, x): Airy patterns of unit flux, averaged over each pixel."""
     half = int(np.ceil(REACH * resolution.max()))
-    size = 2 * half + 1
+    size, resolution = 2 * half + 1, widening * resolution
     radii = np.abs(offsets((3 * size,) * 2, (3 * half + 1,) * 2)) / 3
     phase = np.pi * np.maximum(radii, 1e-6) / resolution[:, None, None]
     fine = np.pi * (special.j1(phase) / phase / resolution[:, None, None]) ** 2
@@ -109,23 +112,27 @@ def airy(resolution: np.ndarray) -> np.ndarray:
 def _modelled(obs: Observation) -> Observation:
     """With a PSF made from the satellite spots, or else from lambda/D."""
     require_speckles(obs)
-    exposure, channels = typical(obs, 6)
     resolution, origin = diffraction_limit(obs), "the telescope's lambda/D"
     if resolution is None:
-        sizes = speckles.grain(frames(obs, exposure, channels)) / obs.wavelengths[channels]
-        resolution, origin = obs.wavelengths * np.median(sizes), "the speckles' size"
+        resolution, origin = _speckle_size(obs), "the speckles' size"
     pattern = spots.main_pairs(spots.pattern_of(obs))
     light = _starlight(obs, resolution)
     if len(pattern) and (psf := _from_spots(obs, pattern, resolution, light)) is not None:
         relative = obs.spot_ratio is None or not np.all(obs.spot_ratio > 0)
-        psf = psf if relative else psf / np.reshape(obs.spot_ratio, (-1, 1, 1))
-        origin = "the satellite spots, " + (
-            "with one spot's flux" if relative else "and their ratio to the star"
-        )
+        if obs.spot_ratio is not None and not relative:
+            psf = psf / obs.spot_ratio[:, None, None]
+        origin = FROM_SPOTS + ("with one spot's flux" if relative else "and their ratio to the star")
     else:
         psf, relative = airy(resolution) * light[:, None, None], True
         origin = f"an Airy pattern of {origin}, with the flux of the star's halo"
     return obs.replace(psf=psf, relative=relative, provenance={**obs.provenance, "psf": origin})
+
+
+def _speckle_size(obs: Observation) -> np.ndarray:
+    exposure, channels = typical(obs, 6)
+    return obs.wavelengths * np.median(
+        speckles.grain(frames(obs, exposure, channels)) / obs.wavelengths[channels]
+    )
 
 
 def _starlight(obs: Observation, resolution: np.ndarray) -> np.ndarray:
@@ -149,7 +156,7 @@ def _from_spots(
     obs: Observation, pattern: np.ndarray, resolution: np.ndarray, light: np.ndarray
 ) -> np.ndarray | None:
     """Airy cores with the spots' flux and their width across the radius, along which they are smeared."""
-    half = int(np.ceil(2.5 * resolution.max())) + 2
+    half = int(np.ceil(4 * resolution.max())) + 2
 
     def centred(exposure: int) -> np.ndarray:
         places = spots.expected(pattern, obs.wavelengths, obs.centers[exposure]).reshape(len(resolution), -1)
@@ -164,12 +171,15 @@ def _from_spots(
     cuts = np.nan_to_num(mean(np.where(np.moveaxis(usual, -1, 0)[..., None, None], cuts, np.nan)))
     directions = np.repeat(pattern / np.abs(pattern), 2)
     turned = np.stack([_turned(cuts[:, spot], way) for spot, way in enumerate(directions)], 1)
+    # The halo changes quickly with radius, so each radius takes its level from both sides of the spot.
+    aside = np.abs(np.abs(np.arange(-half, half + 1)) / resolution[:, None] - 2.8) < 0.7
+    turned -= ratio(aside, aside.sum(1, keepdims=True))[:, None, None] @ turned
     _, sigma, height = fit_gaussians(turned, half, AIRY_SIGMA * resolution[:, None, None], free=True)
     width = _airy_width(sigma[..., 1]) / resolution[:, None]
     good = (height > 0) & (width > 0.5) & (width < 2)
     if not (lit := good.any(1) & (light > 0)).any():
         return None
-    model = airy(resolution * np.median(width[good]))
+    model = airy(resolution, float(np.median(width[good])))
     _, model_sigma, model_height = fit_gaussians(model, model.shape[1] // 2, 1.5, free=True)
     flux = mean(np.where(good, height * sigma.prod(-1), np.nan), 1) / (model_height * model_sigma.prod(-1))
     # Where the spots have left the frame, the halo carries their flux on.

@@ -6,6 +6,8 @@ from scipy import fft, ndimage
 from s4hci.geometry import Separable, lanczos, offsets
 from s4hci.prepare.images import grown, quantile, ratio, shoulders, smooth_fill
 
+BROADENING = 1.07  # of speckles beyond lambda/D, by a usual Lyot stop or apodizer
+
 
 def _box(images: np.ndarray, size: int) -> np.ndarray:
     return ndimage.uniform_filter(images, size, mode="nearest", axes=(-2, -1))
@@ -23,7 +25,7 @@ def tidy(cube: np.ndarray) -> np.ndarray:
     )
     high, low = shoulders(cube), shoulders(cube, -1)
     slack = 2 * np.abs(high - low) + 0.5 * np.abs(high)
-    return cube.clip(np.minimum(low, high) - slack, np.maximum(low, high) + slack)
+    return np.fmin(np.fmax(cube, np.minimum(low, high) - slack), np.maximum(low, high) + slack)
 
 
 def texture(cube: np.ndarray, size: int = 7) -> np.ndarray:
@@ -31,49 +33,60 @@ def texture(cube: np.ndarray, size: int = 7) -> np.ndarray:
     clean, edge = tidy(cube), np.isnan(cube)
     fine = _box(clean, 3) + clean - 2 * _box(clean, size)
     power = np.maximum(_box(fine**2, 2 * size + 1), 0)
-    floor = 3 * np.median(power[:, ::4, ::4], (1, 2), keepdims=True) + 1e-6
+    floor = np.median(power[:, ::4, ::4], (1, 2), keepdims=True) + 1e-6
     return np.where(grown(~grown(~edge, 3), 7) | edge, 0, fine / np.sqrt(power + floor))
 
 
-def summit(surface: np.ndarray) -> tuple[np.ndarray, float]:
-    """The highest point (x, y) of a map, between its pixels, and its height over the scatter around it."""
+def _top(surface: np.ndarray) -> np.ndarray:
+    """The highest point (x, y) of a map, between its pixels."""
     y, x = np.add(np.unravel_index(surface[1:-1, 1:-1].argmax(), np.subtract(surface.shape, 2)), 1)
-    place = []
-    for at, (before, top, after) in ((x, surface[y, x - 1 : x + 2]), (y, surface[y - 1 : y + 2, x])):
-        place.append(at + np.clip(ratio(after - before, 2 * (2 * top - before - after)), -1, 1))
+    before, top, after = np.transpose([surface[y, x - 1 : x + 2], surface[y - 1 : y + 2, x]])
+    return (x, y) + ratio(after - before, 2 * (2 * top - before - after)).clip(-1, 1)
+
+
+def summit(surface: np.ndarray) -> tuple[np.ndarray, float]:
+    """A map's highest point (x, y), and its height over the scatter around it."""
+    place = _top(surface)
+    x, y = place.round().astype(int)
     around = surface[max(y - 30, 0) : y + 31, max(x - 30, 0) : x + 31]
-    return np.array(place), float(ratio(surface[y, x], 1.48 * np.median(np.abs(around))))
-
-
-def self_convolution(textures: np.ndarray) -> np.ndarray:
-    """The sum over frames. It peaks at twice the point about which they are symmetric."""
-    shape = [fft.next_fast_len(2 * n - 1, True) for n in textures.shape[-2:]]
-    return fft.irfft2((fft.rfft2(textures, shape) ** 2).sum(0), shape)
+    return place, float(ratio(surface[y, x], 1.48 * np.median(np.abs(around))))
 
 
 def symmetry(textures: np.ndarray) -> tuple[np.ndarray, float]:
     """The point about which the frames are symmetric, and its significance.
 
-    Errors of phase alone, or of amplitude alone, throw equal speckles on both sides of the star.
+    Errors of phase alone, or of amplitude alone, throw equal speckles on both sides of the star. So a frame
+    convolved with itself peaks at twice the star's position.
     """
-    doubled, significance = summit(self_convolution(textures))
+    shape = [fft.next_fast_len(2 * n - 1, True) for n in textures.shape[-2:]]
+    doubled, significance = summit(fft.irfft2((fft.rfft2(textures, shape) ** 2).sum(0), shape))
     return doubled / 2, significance
 
 
-def symmetry_near(image: np.ndarray, center: np.ndarray, weight: np.ndarray | float = 1.0) -> np.ndarray:
-    """The point of symmetry within a pixel of `center`, from the pixels that `weight` chooses."""
-    low = np.round(2 * center).astype(int) - 3
-    height, width = image.shape
-    turned = np.pad(image[::-1, ::-1], ((height + 4,) * 2, (width + 4,) * 2))
-    chosen = image * weight
-    surface = [
-        [
-            np.einsum("yx,yx", chosen, turned[y : y + height, x : x + width])
-            for x in 2 * width + 3 - low[0] - np.arange(7)
-        ]
-        for y in 2 * height + 3 - low[1] - np.arange(7)
-    ]
-    return (low + summit(np.array(surface))[0]) / 2
+def symmetry_near(textures: np.ndarray, center: np.ndarray, weight: np.ndarray | float = 1.0) -> np.ndarray:
+    """(frame, 2): the point of symmetry within a pixel of `center`, from the pixels that `weight` chooses."""
+    return _summits_near(fft.rfft2(textures * weight) * fft.rfft2(textures), textures.shape, 2 * center) / 2
+
+
+def displacement(textures: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, float]:
+    """(frame, 2): how far each frame's speckles lie from the reference's; and the match's significance."""
+    cross = fft.rfft2(textures) * fft.rfft2(reference).conj()
+    lag, significance = _lag(cross, textures.shape)
+    return _summits_near(cross, textures.shape, lag), significance
+
+
+def _lag(cross: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, float]:
+    place, significance = summit(fft.fftshift(fft.irfft2(cross.sum(0), shape[-2:])))
+    return place - (shape[-1] // 2, shape[-2] // 2), significance
+
+
+def _summits_near(spectra: np.ndarray, shape: tuple[int, ...], guess: np.ndarray) -> np.ndarray:
+    """(frame, 2): where the images with these spectra peak, from their values on a fine grid."""
+    steps = np.linspace(-2, 2, 13)
+    across = np.exp(2j * np.pi * np.outer(fft.rfftfreq(shape[-1]), guess[0] + steps)).astype("c8")
+    across[1:] *= 2  # for the negative frequencies
+    down = np.exp(2j * np.pi * np.outer(guess[1] + steps, fft.fftfreq(shape[-2]))).astype("c8")
+    return guess - 2 + np.array([_top(surface) for surface in (down @ spectra @ across).real]) / 3
 
 
 def quadrants(shape: tuple[int, ...], center: np.ndarray) -> list[np.ndarray]:
@@ -99,8 +112,9 @@ def expansion(
         for at, n in ((guess[1], height), (guess[0], width))
     )
     cross = fft.rfft2(Separable(rows, columns)(textures[red])) * fft.rfft2(textures[blue] * weight).conj()
-    lag, significance = summit(fft.fftshift(fft.irfft2(cross.sum(0), (height, width))))
-    return guess + (lag - (width // 2, height // 2)) / np.mean(1 - 1 / growth), significance
+    lag, significance = _lag(cross, textures.shape)
+    lag = _summits_near(cross.sum(0)[None], textures.shape, lag)[0]
+    return guess + lag / np.mean(1 - 1 / growth), significance
 
 
 def grain(cube: np.ndarray) -> np.ndarray:
@@ -123,4 +137,4 @@ def grain(cube: np.ndarray) -> np.ndarray:
     misfit = np.log(measured)[:, None, None] - np.log(transfer[:, None] + noise[:, None])
     weight = counts[used] / counts[used].sum()
     cost = misfit**2 @ weight - (misfit @ weight) ** 2
-    return sizes[cost.min(2).argmin(1)]
+    return sizes[cost.min(2).argmin(1)] / BROADENING

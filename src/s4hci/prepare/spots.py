@@ -143,19 +143,23 @@ def cut_out(cube: np.ndarray, places: np.ndarray, half: int) -> tuple[np.ndarray
     return cuts * ~lost[..., None, None], nearest - half, noise
 
 
-def measure(cube: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The spots' complex places, from (channel, ...) guesses, and their heights over the noise."""
-    half, guesses = 7, places.reshape(len(places), -1)
-    cuts, corners, noise = cut_out(cube, guesses, half)
-    found, _, height = fit_gaussians(cuts, as_pairs(guesses) - corners, 1.5)
-    strength = ratio(height, noise + 0.02 * height)
-    return ((found + corners) @ [1, 1j]).reshape(places.shape), strength.reshape(places.shape)
+def measure(cube: np.ndarray, guesses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From (channel, pair, 2) guesses: the spots' places; each pair's height over the noise; and its
+    lopsidedness, from -1 to 1."""
+    half, flat = 7, guesses.reshape(len(guesses), -1)
+    cuts, corners, noise = cut_out(cube, flat, half)
+    found, _, height = fit_gaussians(cuts, as_pairs(flat) - corners, 1.5)
+    places = ((found + corners) @ [1, 1j]).reshape(guesses.shape)
+    height, noise = height.reshape(guesses.shape), noise.reshape(guesses.shape)
+    opposite = np.abs((places - guesses) @ [1, -1]) < 2.5 + 0.02 * np.abs(guesses @ [1, -1])
+    strength = ratio(height, noise + 0.02 * height).min(-1) * opposite
+    return places, strength, ratio(height @ [1, -1], height.sum(-1))
 
 
 def refined(cube: np.ndarray, wavelengths: np.ndarray, center: np.ndarray, pattern: np.ndarray) -> np.ndarray:
     """The pattern, with each pair measured between the pixels."""
-    places, strength = measure(cube, expected(pattern, wavelengths, center))
-    weight = strength.min(-1) ** 2
+    places, strength, _ = measure(cube, expected(pattern, wavelengths, center))
+    weight = strength**2
     change = (places[..., 0] - places[..., 1]) / 2 / wavelengths[:, None] - pattern
     return pattern + ratio((weight * change).sum(0), weight.sum(0))
 

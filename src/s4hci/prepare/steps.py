@@ -12,7 +12,7 @@ from s4hci.prepare.aligning import align
 from s4hci.prepare.checks import require_diversity, require_speckles
 from s4hci.prepare.cleaning import Cleaned, clean, compact
 from s4hci.prepare.glance import brightness, typical
-from s4hci.prepare.images import as_pairs, spread
+from s4hci.prepare.images import as_pairs, blocks, spread
 from s4hci.prepare.psf import with_psf_and_resolution
 from s4hci.prepare.scene import Scene
 
@@ -22,7 +22,7 @@ EVERYDAY = (2.0**-10, 2.0**20)  # speckle levels that need no rescaling
 
 
 def prepare(obs: Observation, separations: Any = None) -> Scene:
-    """Make an observation ready for a speckle model, searching between two `separations` if they are given."""
+    """Make an observation ready for a speckle model. `separations` are the least and greatest to search."""
     with using():
         obs = _without_void_variance(obs)
         require_speckles(obs)
@@ -59,7 +59,7 @@ def _scene(
         notes.append(note)
     clear = zone.clear_of_edges(edge, fwhm)
     separations = zone.search_range(obs, clear, fwhm, wanted)
-    usable = clear & ~_mostly_masked(mask, live, shape)
+    usable = clear & ~blocks(_mostly_masked(mask, live, shape), 3)
 
     channels = np.intersect1d(typical(obs, 5)[1], lit)
     channels = channels if len(channels) else lit[:1]
@@ -141,9 +141,9 @@ def _cautions(obs: Observation, farthest: float, fwhm: float) -> list[str]:
         turn = np.quantile(np.minimum(steps[1:], steps[:-1]), 0.9)
         if (smear := np.radians(turn) * farthest) > fwhm:
             notes.append(
-                f"The field turns {turn:.1f} degrees from one exposure to the next. If it turns as much within "
-                f"one, a companion beyond {farthest * fwhm / smear:.0f} px is smeared by more than its width, "
-                "and its contrast comes out too low."
+                f"The field turns {turn:.1f} degrees from one exposure to the next. If it turns as much "
+                f"within one, a companion beyond {farthest * fwhm / smear:.0f} px is smeared by more than "
+                "its width, and its contrast comes out too low."
             )
     if not obs.oriented:
         notes.append("North is unknown, so position angles are in the detector's frame.")
