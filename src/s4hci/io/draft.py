@@ -23,6 +23,10 @@ class Planes:
     saturated: int = 0  # those of them that mean saturation
 
 
+class PerFile(tuple[float, ...]):
+    """A number for each cube, which holds for every exposure in it."""
+
+
 @dataclass
 class Draft:
     """The first value offered for a name stands: the user's, then the instrument's, then any header's.
@@ -33,6 +37,10 @@ class Draft:
         sources: Where each value came from.
         notes: What a reader of the results should know.
         used: The side files that were read.
+        sides: The files among the input whose names give them a role, and that role.
+        counting_times: Per cube, the seconds over which its values were counted, if not its exposure time.
+        likely_counts: Whether to take the values for counts when nothing tells.
+        clockwise: Whether the angles run the other way.
         in_step: The names whose values are known to follow the order of `cubes`.
     """
 
@@ -41,6 +49,10 @@ class Draft:
     sources: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     used: list[Path] = field(default_factory=list)
+    sides: dict[Path, str] = field(default_factory=dict)
+    counting_times: tuple[float, ...] = ()
+    likely_counts: bool = False
+    clockwise: bool = False
     in_step: set[str] = field(default_factory=set)
 
     @property

@@ -186,6 +186,10 @@ def open_file(path: Path) -> File:
         return _fits(path) if start == b"SIMPLE" else _foreign(path)
 
 
+def main_image(path: Path) -> Image:
+    return open_file(path).checked().image()
+
+
 @contextmanager
 def _stream(path: Path) -> Iterator[Any]:
     with path.open("rb") as raw, get_readable_fileobj(raw, encoding="binary") as stream:
@@ -220,15 +224,15 @@ def _fits(path: Path) -> File:
             prefix = "Z" if "ZIMAGE" in header else ""
             shape = tuple(int(header[f"{prefix}NAXIS{n}"]) for n in range(header[f"{prefix}NAXIS"], 0, -1))
             offset, size = stream.tell(), header.data_size
-            if min(shape, default=0) < 0 or size < 0 or header["BITPIX"] not in _TYPES:
+            if any(length < 0 for length in shape) or size < 0 or header["BITPIX"] not in _TYPES:
                 raise ValueError("a header gives an impossible size")
-            if shape and min(shape) and (prefix or header.get("XTENSION", "IMAGE").strip() == "IMAGE"):
+            if shape and all(shape) and (prefix or header.get("XTENSION", "IMAGE").strip() == "IMAGE"):
                 images.append(Image(path, shape, header, len(headers), offset))
             headers.append(header)
             if size and not (fault := _too_large(shape)):
                 stream.seek(offset + size - 1)
                 if not stream.read(1):
-                    fault = f"is truncated: its header claims data of shape {shape}, more than it holds; copy it again"
+                    fault = f"is truncated: its header claims data of shape {shape}; copy it again"
                 stream.seek(offset + header.data_size_padded)
     return File(path, tuple(headers), tuple(images), fault)
 

@@ -82,7 +82,7 @@ def is_result(file: File) -> bool:
 
 
 def plain_cubes(found: Found, files: list[File]) -> list[File]:
-    """The science files, when no instrument's rules apply: those with the most axes that have no other role."""
+    """The science files, when no instrument's rules apply: the cubes that have no other role."""
     pictures = [file for file in files if len(file.shape) > 1 and min(file.shape[-2:]) > 3]
     if len(files) == 1 and files[0].path in found.listed:
         return files
@@ -91,7 +91,7 @@ def plain_cubes(found: Found, files: list[File]) -> list[File]:
         cubes = pictures
     if any(len(file.shape) > 2 for file in cubes):
         cubes = [file for file in cubes if len(file.shape) > 2 or file.path in found.listed]
-    # Exposures are numbered. A stranger among them, or several whole sequences, are more likely other products.
+    # Exposures are numbered. A stranger among them, or a second whole sequence, is another product.
     series = [re.sub(r"\d+", "0", file.stem) for file in cubes]
     usual = max(series, key=series.count, default="")
     whole = any(len(file.shape) == 4 for file in cubes)

@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from s4hci.errors import InputError
+from s4hci.geometry import shift
 from s4hci.io.draft import Draft
-from s4hci.io.files import Image, open_file
-from s4hci.io.generic import exposure_time, per_second
+from s4hci.io.files import Image, main_image, open_file
+from s4hci.io.generic import counting_time, per_second
 from s4hci.io.stacking import Layout
 
 SAME_TIME = 0.01  # exposure times that differ by less than this share count as equal
@@ -51,47 +53,77 @@ def mean_frame(frames: np.ndarray) -> np.ndarray:
         return np.where(finite, frames, 0).sum(0) / finite.sum(0)
 
 
-def side_frames(image: Image, layout: Layout, origin: str) -> np.ndarray:
+def brightest(cube: np.ndarray) -> np.ndarray:
+    """(x, y): the centroid of the star's core in a (channel, y, x) cube, which a hot pixel cannot draw."""
+    image = ndimage.median_filter(np.nan_to_num(cube, posinf=0, neginf=0).sum(0), 3)
+    peak = np.unravel_index(image.argmax(), image.shape)
+    excess = image - image[peak] / 3
+    parts, _ = ndimage.label(excess > 0)
+    return np.array(ndimage.center_of_mass(excess, parts, parts[peak]) if parts[peak] else peak)[::-1]
+
+
+def side_frames(image: Image, layout: Layout) -> np.ndarray:
     """(exposure, channel, y, x) of a PSF or waffle file, which follows the data's axis order if in doubt."""
     doubt = len(image.shape) == 4 and image.shape[0] == image.shape[1]
-    return Layout(layout.channels, origin, layout.axes if doubt else None).stack([image])
+    return Layout(layout.channels, layout.origin, layout.axes if doubt else None).stack([image])
 
 
-def unocculted(draft: Draft, psf: Any, layout: Layout, times: np.ndarray | None) -> Any:
+def unocculted(draft: Draft, layout: Layout, times: np.ndarray | None) -> Any:
     """(channel, y, x): the mean image of the star, in the data's units."""
-    scale = draft.values.get("psf_scale")
+    psf, scale = draft.values["psf"], draft.values.get("psf_scale")
     sources = psf if isinstance(psf, list) else [psf]
-    if not all(isinstance(source, Path | Image) for source in sources):
-        psf = mean_frame(psf) if isinstance(psf, np.ndarray) and psf.ndim == 4 else psf
+    if not (sources and all(isinstance(source, Path | Image) for source in sources)):
         return psf if scale is None else np.multiply(psf, scale)
-    stacks = []
+    frames: list[np.ndarray] = []
     for source in sources:
-        image = source if isinstance(source, Image) else open_file(source).checked().image()
-        frames = side_frames(image, layout, layout.origin)
-        if stacks and frames.shape[1:] != stacks[0].shape[1:]:
+        image = source if isinstance(source, Image) else main_image(source)
+        more = side_frames(image, layout)
+        if frames and more.shape[1:] != frames[0].shape:
             raise InputError(f"{image.path} differs in shape from {sources[0]}; give PSFs of one size.")
-        factor = scale or (_time_ratio(draft, source, times) if isinstance(source, Path) else 1)
-        stacks.append(frames * np.float32(factor))
-    return mean_frame(np.concatenate(stacks))
+        more *= scale or (_time_ratio(draft, source, times) if isinstance(source, Path) else 1)
+        frames.extend(more)
+    return mean_frame(_aligned([frame for frame in frames if np.any(frame > 0)] or frames))
+
+
+def _aligned(frames: list[np.ndarray]) -> np.ndarray:
+    """The star is moved about between unocculted frames, and their plain mean would smear it."""
+    places = np.array([brightest(frame) for frame in frames])
+    return np.array(
+        [
+            shift(frame.shape, move)(np.nan_to_num(frame, posinf=0, neginf=0))
+            if np.abs(move).max() > 0.2
+            else frame
+            for frame, move in zip(frames, places[0] - places, strict=True)
+        ]
+    )
 
 
 def _time_ratio(draft: Draft, path: Path, times: np.ndarray | None) -> float:
     """What brings an unocculted frame to the data's exposure time, going by both headers."""
     file = open_file(path)
-    own = exposure_time([file])[0]
-    if times is None or not own > 0:
+    own, data_rate, psf_rate = counting_time(file), draft.values.get("per_second"), per_second(file)
+    if draft.likely_counts and (times is None or np.isnan(own)):
+        draft.notes.append(
+            f"No exposure times are stated, so {path.name} is taken to be in the data's units."
+        )
+    if times is None or np.isnan(own):
         return 1
-    science, data_rate, psf_rate = float(np.median(times)), draft.values.get("per_second"), per_second(file)
-    if psf_rate is None or draft.given("per_second"):
-        psf_rate = data_rate
+    science = float(np.median(times))
+    if data_rate is None and abs(own / science - 1) <= SAME_TIME:
+        return 1
+    if data_rate is None and draft.likely_counts:
+        draft.notes.append(
+            "Values are taken to be counts, not rates, which is unverified; else give per_second."
+        )
+        data_rate = False
     if data_rate is None:
-        if abs(own / science - 1) > SAME_TIME:
-            note = (
-                f"{path.name} was exposed for {own:g} s and the data for {science:g} s, and nothing says whether "
-                "they hold counts or rates, so contrasts are relative. Give per_second or psf_scale."
-            )
-            draft.offer("relative", True, "the PSF's exposure time differs from the data's", note)
+        note = (
+            f"{path.name} was exposed for {own:g} s and the data for {science:g} s, and nothing says if they "
+            "hold counts or rates, so contrasts are relative. Give per_second or psf_scale."
+        )
+        draft.offer("relative", True, "the PSF's exposure time differs from the data's", note)
         return 1
+    psf_rate = data_rate if psf_rate is None or draft.given("per_second") else psf_rate
     ratio = (1 if data_rate else science) / (1 if psf_rate else own)
     if ratio != 1:
         draft.notes.append(f"{path.name} was multiplied by {ratio:g} for its exposure time.")

@@ -7,14 +7,15 @@ import numpy as np
 from astropy import units as u
 
 from s4hci.errors import InputError
-from s4hci.io.draft import Draft, Planes
+from s4hci.io.draft import Draft, PerFile, Planes
 from s4hci.io.files import MASK_NAMES, VARIANCE_NAMES, File, Image, stem
 from s4hci.io.ordering import time_of
 from s4hci.io.sides import fits_table, unit_in
 from s4hci.io.stacking import TIME_FIRST, WAVELENGTH_FIRST
+from s4hci.io.values import wavelengths_of
 
 _LISTS = {  # the words by which a side file's name gives its role
-    "angles": r"angles?|angs|parangs?|parallactic|derot|derotation|pas?|rotnth",
+    "angles": r"angles?|angs|parangs?|parallactic|derot|derotation|pas?",
     "wavelengths": r"wavelengths?|waves?|wv?ls?|lam|lambdas?|lbdas?",
     "transmission": r"transmission",
     "center": r"cent(er|re)s?",
@@ -37,10 +38,10 @@ def role(path: Path, shape: tuple[int, ...] | None = None) -> str | None:
     return next((name for name, pattern in roles.items() if re.search(rf"\b({pattern})\b", words)), None)
 
 
-def offer_named(draft: Draft, sides: dict[Path, str]) -> None:
+def offer_named(draft: Draft) -> None:
     """Use the side files that lie among the input."""
-    for name in dict.fromkeys(sides.values()):
-        paths = [path for path, kind in sides.items() if kind == name and path not in draft.used]
+    for name in dict.fromkeys(draft.sides.values()):
+        paths = [path for path, kind in draft.sides.items() if kind == name and path not in draft.used]
         if len(paths) > 1 and name not in draft.values:
             raise InputError(f"{paths[0]} and {paths[1].name} could each be the {name}; give {name}.")
         if paths:
@@ -65,14 +66,21 @@ def describe(draft: Draft) -> None:
         draft.offer("axes", TIME_FIRST if axis == 3 else WAVELENGTH_FIRST, f"CTYPE{axis}")
     times = np.array([time_of(cube) for cube in draft.cubes])
     draft.offer("epoch", float(times.mean()), "the mean of the headers' times")
-    offer_per_file(draft, "exposure_times", exposure_time(draft.cubes), "EXPTIME")
+    offer_per_file(
+        draft, "exposure_times", np.array([counting_time(cube) for cube in draft.cubes]), "EXPTIME"
+    )
     offer_conditions(draft, airmass=draft.mean("AIRMASS"), seeing=draft.mean("SEEING"))
     _orientation(draft, images)
     _extensions(draft, images)
 
 
-def exposure_time(files: list[File]) -> np.ndarray:
-    return np.array([file.number("EXPTIME", "EXP_TIME", "ESO DET SEQ1 DIT") for file in files])
+def counting_time(file: File) -> float:
+    """The seconds that its values stand for, or NaN."""
+    asked, true = file.number("ITIME0") / 1e6, file.number("ITIME")
+    if asked > 0:  # GPI's values are per coadd, which lasts a whole number of reads of 1.5 s
+        return true if abs(true - asked) < 1.5 else asked
+    seconds = file.number("EXPTIME", "EXP_TIME", "ESO DET SEQ1 DIT", "ITIME")
+    return seconds if seconds > 0 else np.nan
 
 
 def per_second(file: File) -> bool | None:
@@ -91,10 +99,6 @@ def offer_per_file(draft: Draft, name: str, values: np.ndarray, source: str, not
 def offer_conditions(draft: Draft, **means: float) -> None:
     known = {name: float(value) for name, value in means.items() if np.isfinite(value)}
     draft.offer("conditions", known or None, "means of the headers' values")
-
-
-class PerFile(tuple[float, ...]):
-    """Numbers that hold for every exposure of a file."""
 
 
 def sky_rotation(image: Image) -> tuple[float, bool, float] | None:
@@ -120,7 +124,7 @@ def _orientation(draft: Draft, images: list[Image]) -> None:
     if "angles" in draft.values:
         return
     # One header cannot speak for the many exposures of one file.
-    channels_only = len(images) > 1 or np.size(draft.values.get("wavelengths")) > 1
+    channels_only = len(images) > 1 or np.size(wavelengths_of(draft)) > 1
     if not all(len(image.shape) == 2 or (len(image.shape) == 3 and channels_only) for image in images):
         return
     skies, parallactic = [sky_rotation(image) for image in images], draft.numbers("PARANG")

@@ -36,7 +36,7 @@ def read(paths: Paths, **overrides: Any) -> Observation:
         instrument: The name of the reader to use, such as "gpi" or "generic". Any other name is only a label.
         axes: Of 4-D files: "time,wavelength" or "wavelength,time".
         hdu: The number or name of the HDU that holds the data.
-        order: What lists with an entry per exposure follow, if there are many files: "time", "name" or "given".
+        order: Of the entries in a list per exposure, for many files: "time", "name" or "given".
         negate_angles: Whether to flip the sign of the angles.
         per_second: Whether the values are rates, which need no scaling for exposure time.
         psf_scale: The factor that brings the PSF to the data's units.
@@ -51,9 +51,10 @@ def read(paths: Paths, **overrides: Any) -> Observation:
     reader, cubes = _science(found, forced)
     draft.cubes, draft.sources["exposure_order"] = in_order(cubes)
     draft.sources["reader"] = reader.name + (f", {GIVEN}" if forced else "")
+    draft.sides = found.roles(cubes)
     reader.describe(draft)
     if not reader.complete:
-        generic.offer_named(draft, found.roles(cubes))
+        generic.offer_named(draft)
         generic.describe(draft)
         _note_unused(draft, found)
     return assemble(draft, found.listed)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from astropy.io import fits
+from astropy.table import Table
 
 from s4hci.errors import InputError
 from s4hci.io.assembly import ATTRIBUTES
@@ -65,16 +66,16 @@ def describe(draft: Draft) -> None:
         stored = {name: json.loads(value) for name, value in fits_table(cube.path, 1).cells}
         arrays, origins = stored.pop("arrays"), stored.pop("provenance")
     draft.notes.extend(stored.pop("notes"))
-    for name, value in stored.items():
-        draft.offer(name, value, origins.get(name, cube.path.name))
+    if draft.given("angles"):
+        stored["oriented"] = True
+    if draft.given("psf"):
+        stored["relative"] = False
+    draft.values = stored | draft.values
     for name in arrays:
-        path = cube.path.with_name(_file_name(name))
-        if name != "data" and draft.offer(name, path) and name in origins:
-            draft.sources[name] = origins[name]
-    if draft.given("angles") and not draft.given("oriented"):
-        draft.values["oriented"] = True
+        if name != "data":
+            draft.offer(name, cube.path.with_name(_file_name(name)))
     draft.offer("axes", TIME_FIRST, "the format")
-    draft.offer("per_second", True, "saved exposures share one unit")
+    draft.values.setdefault("per_second", True)  # the exposures already share one unit
     draft.sources.update({name: text for name, text in origins.items() if not draft.given(name)})
 
 
@@ -103,4 +104,4 @@ def _attributes(values: dict[str, Any]) -> fits.BinTableHDU:
         return value.item() if isinstance(value, np.generic) else dict(value)
 
     texts = [json.dumps(value, default=plain) for value in values.values()]
-    return fits.BinTableHDU(np.rec.fromarrays([list(values), texts], names="NAME,JSON"), name="ATTRIBUTES")
+    return fits.BinTableHDU(Table({"NAME": list(values), "JSON": texts}), name="ATTRIBUTES")

@@ -67,6 +67,8 @@ def read_column(path: Path, name: str) -> Column:
     source = _open(path, 1)
     if isinstance(source, Column):
         values = np.atleast_1d(source.values.squeeze())
+        if name == "angles" and values.ndim == 2 and 2 in values.shape:
+            values = _without_airmass(values)
         if values.ndim != 1:
             raise InputError(
                 f"{path} holds an array of shape {source.values.shape}; give one list of {name}."
@@ -86,6 +88,14 @@ def read_column(path: Path, name: str) -> Column:
         column = numeric[0]
     owners = next((tuple(cells) for cells in source.cells.T if holds_arrays(Path(cells[0]))), ())
     return Column(source.numbers(column), unit_in(source.names[column]), owners)
+
+
+def _without_airmass(pairs: np.ndarray) -> np.ndarray:
+    """The Data Challenge lists airmasses beside its angles, along either axis."""
+    rows = [*(pairs if len(pairs) == 2 else ()), *(pairs.T if pairs.shape[1] == 2 else ())]
+    airmass = [bool(np.all((row >= 1) & (row < 4))) for row in rows]
+    angles = [rows[i] for i in range(len(rows)) if airmass[i ^ 1] and not airmass[i]]
+    return angles[0] if len(angles) == 1 else pairs
 
 
 def read_rows(path: Path, gaps: bool = False) -> Column:
