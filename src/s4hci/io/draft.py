@@ -41,6 +41,7 @@ class Draft:
         counting_times: Per cube, the seconds over which its values were counted, if not its exposure time.
         likely_counts: Whether to take the values for counts when nothing tells.
         clockwise: Whether the angles run the other way.
+        verbatim: Whether the values are final, so that nothing is added from keywords and names.
         in_step: The names whose values are known to follow the order of `cubes`.
     """
 
@@ -53,6 +54,7 @@ class Draft:
     counting_times: tuple[float, ...] = ()
     likely_counts: bool = False
     clockwise: bool = False
+    verbatim: bool = False
     in_step: set[str] = field(default_factory=set)
 
     @property

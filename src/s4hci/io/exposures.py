@@ -31,7 +31,12 @@ def per_exposure(draft: Draft, layout: Layout, counts: list[int], listed: list[P
                 found[name] = np.repeat(found[name], total)
             else:
                 lists.append(name)
-            checked(draft, data=np.empty((total, 1, 1, 1)), wavelengths=1, **{name: found[name]})
+            checked(draft, data=np.zeros((total, 1, 1, 1)), wavelengths=1, **{name: found[name]})
+    if np.any(found.get("exposure_times", 1) <= 0):
+        raise InputError(
+            f"{draft.first.path}: exposure_times ({draft.sources['exposure_times']}) must be above 0; "
+            "give each exposure's, in seconds."
+        )
     if "center" in draft.values:
         found["center"] = _center(draft, layout, total)
         if np.ndim(found["center"]) == 3 and len(found["center"]) == total and _by_hand(draft, "center"):
@@ -44,7 +49,8 @@ def per_exposure(draft: Draft, layout: Layout, counts: list[int], listed: list[P
             found[name] = found[name][places]
             draft.sources[name] += f", listed in {order} order"
     if "angles" in found:
-        found["angles"] = np.unwrap(found["angles"], period=360)
+        if not draft.verbatim:
+            found["angles"] = np.unwrap(found["angles"], period=360)
         if draft.clockwise:
             found["angles"] = -found["angles"]
         if draft.values.get("negate_angles"):

@@ -20,6 +20,7 @@ from s4hci.errors import InputError
 MOST_VALUES = 2**32  # in one array or sequence: 16 GiB as float32
 MOST_HEADER_BYTES = 2**22
 ARRAY_SUFFIX = re.compile(r"\.(fits?|fts|npy)(\.(gz|bz2|fz))?$", re.IGNORECASE)
+_NO_ARRAY = "holds no array; give a file with data in it"
 _TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 _DAMAGE = (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError)
 
@@ -35,8 +36,13 @@ class Image:
     offset: int | None = None  # where plain FITS values start
 
     @property
+    def cards(self) -> "File":
+        """Its own header alone."""
+        return File(self.path, (self.header,))
+
+    @property
     def name(self) -> str:
-        return str(self.header.get("EXTNAME", "")).strip().upper()
+        return self.cards.text("EXTNAME").upper()
 
     def slabs(self) -> Iterator[np.ndarray]:
         """The array along its first axis, so that memory never holds it twice."""
@@ -129,7 +135,7 @@ class File:
     def image(self, hdu: int | str | None = None) -> Image:
         """That HDU; by default the one named SCI or DATA, or else the first with the most axes."""
         if not self.images:
-            raise InputError(f"{self.path} {self.fault or 'holds no array; give a file with data in it'}.")
+            raise InputError(f"{self.path} {self.fault or _NO_ARRAY}.")
         if hdu is None:
             plain = [image for image in self.images if image.name not in _NOT_DATA] or self.images
             return self.extension("SCI", "DATA") or max(plain, key=lambda image: len(image.shape))
@@ -226,7 +232,7 @@ def _fits(path: Path) -> File:
             offset, size = stream.tell(), header.data_size
             if any(length < 0 for length in shape) or size < 0 or header["BITPIX"] not in _TYPES:
                 raise ValueError("a header gives an impossible size")
-            if shape and all(shape) and (prefix or header.get("XTENSION", "IMAGE").strip() == "IMAGE"):
+            if shape and all(shape) and (prefix or str(header.get("XTENSION", "IMAGE")).strip() == "IMAGE"):
                 images.append(Image(path, shape, header, len(headers), offset))
             headers.append(header)
             if size and not (fault := _too_large(shape)):
@@ -234,6 +240,8 @@ def _fits(path: Path) -> File:
                 if not stream.read(1):
                     fault = f"is truncated: its header claims data of shape {shape}; copy it again"
                 stream.seek(offset + header.data_size_padded)
+    if not (fault or images or any("TFIELDS" in header for header in headers)):
+        fault = _NO_ARRAY
     return File(path, tuple(headers), tuple(images), fault)
 
 

@@ -71,7 +71,7 @@ def find(paths: Paths, taken: list[Path]) -> Found:
             found.listed += [path] * named
             if path.suffix.lower() in _TABLES and not (named and len(patterns) == 1):
                 found.tables.append(path)
-            elif holds_arrays(path) or (named and len(patterns) == 1):
+            elif holds_arrays(path) or (named and (len(patterns) == 1 or open_file(path).images)):
                 found.files.append(open_file(path))
     return found
 

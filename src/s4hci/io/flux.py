@@ -18,8 +18,6 @@ SAME_TIME = 0.01  # exposure times that differ by less than this share count as 
 
 def equalise(draft: Draft, data: np.ndarray, times: np.ndarray) -> np.ndarray | None:
     """Per exposure, the factor that brings it to the median exposure time; None if none is needed."""
-    if times.min() <= 0:
-        raise InputError(f"{draft.first.path}: an exposure time is {times.min():g} s; give exposure_times.")
     if np.ptp(times) <= SAME_TIME * times.max():
         return None
     if "per_second" not in draft.values:

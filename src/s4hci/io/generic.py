@@ -57,7 +57,7 @@ def describe(draft: Draft) -> None:
     instrument = draft.shared("instruments", lambda cube: cube.text("INSTRUME"))
     draft.offer("instrument", instrument or None, "INSTRUME")
     draft.shared("bands", lambda cube: cube.text("FILTER"))
-    draft.shared("units", lambda cube: cube.image(hdu).header.get("BUNIT") or cube.text("BUNIT"))
+    draft.shared("units", lambda cube: cube.image(hdu).cards.text("BUNIT") or cube.text("BUNIT"))
     draft.offer("per_second", per_second(draft.first), "BUNIT")
     if "wavelengths" not in draft.values:
         wavelengths = draft.shared("bands", lambda cube: _wavelengths(cube, cube.image(hdu)))
@@ -103,7 +103,7 @@ def offer_conditions(draft: Draft, **means: float) -> None:
 
 def sky_rotation(image: Image) -> tuple[float, bool, float] | None:
     """From a celestial WCS: the angle that brings North up, whether to mirror then, and mas per pixel."""
-    header = File(image.path, (image.header,))
+    header = image.cards
     if not (header.text("CTYPE1").startswith("RA--") and header.text("CTYPE2").startswith("DEC-")):
         return None
     matrix = np.array([[header.number(f"CD{i}_{j}") for j in (1, 2)] for i in (1, 2)])
@@ -143,7 +143,7 @@ def _orientation(draft: Draft, images: list[Image]) -> None:
 
 
 def _spectral_axis(image: Image) -> int | None:
-    header = File(image.path, (image.header,))
+    header = image.cards
     axes = range(3, len(image.shape) + 1)
     return next((n for n in axes if re.match("WAVE|AWAV|LAMBDA", header.text(f"CTYPE{n}").upper())), None)
 
@@ -151,12 +151,13 @@ def _spectral_axis(image: Image) -> int | None:
 def _wavelengths(cube: File, image: Image) -> tuple[float, ...]:
     """From an extension, or else from a linear or logarithmic axis."""
     for index, header in enumerate(cube.headers):
-        if re.fullmatch(_LISTS["wavelengths"], str(header.get("EXTNAME", "")).lower()):
+        cards = File(cube.path, (header,))
+        if re.fullmatch(_LISTS["wavelengths"], cards.text("EXTNAME").lower()):
             if "TFIELDS" in header:
                 table = fits_table(cube.path, index)
                 return _in_microns(table.numbers(table.find("wave|lam") or 0), "")
-            return _in_microns(cube.image(index).load().ravel(), str(header.get("BUNIT", "")))
-    n, header = _spectral_axis(image), File(cube.path, (image.header,))
+            return _in_microns(cube.image(index).load().ravel(), cards.text("BUNIT"))
+    n, header = _spectral_axis(image), image.cards
     if n is None:
         return ()
     start, step = header.number(f"CRVAL{n}"), header.number(f"CD{n}_{n}", f"CDELT{n}")

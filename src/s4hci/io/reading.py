@@ -53,7 +53,7 @@ def read(paths: Paths, **overrides: Any) -> Observation:
     draft.sources["reader"] = reader.name + (f", {GIVEN}" if forced else "")
     draft.sides = found.roles(cubes)
     reader.describe(draft)
-    if not reader.complete:
+    if not draft.verbatim:
         generic.offer_named(draft)
         generic.describe(draft)
         _note_unused(draft, found)

@@ -70,6 +70,7 @@ def describe(draft: Draft) -> None:
         stored["oriented"] = True
     if draft.given("psf"):
         stored["relative"] = False
+    draft.verbatim = True
     draft.values = stored | draft.values
     for name in arrays:
         if name != "data":

@@ -55,7 +55,7 @@ class Table:
 
 
 def number(cell: str) -> float | None:
-    cell = cell.replace("\N{MINUS SIGN}", "-").rstrip("°")
+    cell = cell.replace("\N{MINUS SIGN}", "-").strip("°[]")
     if grouped := _GROUPED.fullmatch(cell):
         cell = cell.replace(grouped[1], "")
     return float(cell.lower().replace(",", ".").replace("d", "e")) if _NUMBER.fullmatch(cell) else None
@@ -89,6 +89,8 @@ def read_table(path: Path, columns: int = 1) -> Table:
 
 
 def _alike(row: list[str], kinds: list[bool]) -> bool:
+    if row == ["", *map(str, range(len(kinds) - 1))]:  # how pandas heads unnamed columns
+        return False
     words = [bool(cell) and number(cell) is None for cell in row]
     surplus = any(words[len(kinds) :])
     return not surplus and not any(word and numeric for word, numeric in zip(words, kinds, strict=False))

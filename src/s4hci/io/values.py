@@ -89,6 +89,6 @@ def small_files(draft: Draft) -> dict[str, Any]:
 def in_pixels(draft: Draft, table: np.ndarray) -> np.ndarray:
     """Rows of milliarcseconds and a value, as rows of pixels and that value."""
     probe = checked(
-        draft, data=np.empty((1, 1, 1)), wavelengths=1, pixel_scale=draft.values.get("pixel_scale")
+        draft, data=np.zeros((1, 1, 1)), wavelengths=1, pixel_scale=draft.values.get("pixel_scale")
     )
     return np.column_stack([probe.pixels(table[:, 0] * u.mas), table[:, 1]])

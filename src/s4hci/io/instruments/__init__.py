@@ -19,7 +19,6 @@ class Reader:
         describe: Offers what it knows to a draft.
         choose: Of the cubes that it recognises, those that make the sequence.
         bundled: Whether the product is a set of files with fixed names, so that others do not matter.
-        complete: Whether nothing is to be added from standard keywords and names.
     """
 
     name: str
@@ -27,11 +26,10 @@ class Reader:
     describe: Callable[[Draft], None]
     choose: Callable[[list[File]], list[File]] = list
     bundled: bool = False
-    complete: bool = False
 
 
 READERS = [
-    Reader("s4hci", saved.recognises, saved.describe, bundled=True, complete=True),
+    Reader("s4hci", saved.recognises, saved.describe, bundled=True),
     Reader("challenge", vip.recognises, vip.describe_challenge, bundled=True),
     Reader("sphere-dc", sphere_dc.recognises, sphere_dc.describe, sphere_dc.choose, bundled=True),
     Reader("spherical", spherical.recognises, spherical.describe, spherical.choose, bundled=True),

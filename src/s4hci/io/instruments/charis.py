@@ -9,10 +9,11 @@ from s4hci.errors import InputError
 from s4hci.io.draft import Draft, Planes
 from s4hci.io.files import File
 from s4hci.io.generic import offer_conditions, offer_per_file, sky_rotation
-from s4hci.io.instruments.common import is_raw, offer_header_spots, one_stage
+from s4hci.io.instruments.common import cropped_since, is_raw, offer_header_spots, one_stage
 from s4hci.io.values import wavelengths_of
 from s4hci.observation import FLUX_UNIT
 
+WIDTH = 201
 NORTH = 113.5  # degrees, added to the parallactic angle
 NEW_GRID, CHANGED_GRID = 57995, 59519  # MJD: when the spots were calibrated again, and November 2021
 _FLUX_UNITS = {"mJy": u.mJy, "Jy": u.Jy, "W/m^2/um": FLUX_UNIT}
@@ -70,12 +71,16 @@ def describe(draft: Draft) -> None:
         == "not"
     ):
         offer_per_file(draft, "angles", draft.required("angles", "PARANG") + NORTH, f"PARANG + {NORTH}")
-        offer_header_spots(draft, channels)
+        offer_header_spots(draft, channels, WIDTH)
         _spot_ratio(draft)
     else:  # the spots' keywords were not turned with the picture
         offer_per_file(draft, "angles", np.zeros(len(draft.cubes)), "already North up, by the WCS")
     centers = np.column_stack([draft.numbers("PSFCENTX"), draft.numbers("PSFCENTY")])
-    if np.isfinite(centers).all() and "spots" not in draft.values:
+    if (
+        np.isfinite(centers).all()
+        and "spots" not in draft.values
+        and not cropped_since(draft, centers, WIDTH)
+    ):
         draft.offer("center", centers[0] if len(centers) == 1 else centers[:, None], "PSFCENTX and PSFCENTY")
 
 

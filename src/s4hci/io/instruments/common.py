@@ -44,17 +44,29 @@ def need(draft: Draft, name: str, path: Path | None, expected: str, source: str 
         raise InputError(f"{draft.first.path} has no {expected} beside it; put it there, or give {name}.")
 
 
-def offer_header_spots(draft: Draft, channels: int) -> None:
+def cropped_since(draft: Draft, places: np.ndarray, native: int) -> bool:
+    """Whether the frames were cut down from their native width after these places were written."""
+    size, known = np.array(draft.first.shape[:-3:-1]), places[np.isfinite(places).all(-1)]
+    if not known.size:
+        return False
+    then, now = (np.abs(known.mean(0) - (width - 1) / 2).max() for width in (native, size))
+    if stale := bool(then + 2 < now):
+        draft.notes.append("The positions in the headers belong to larger frames, and were not used.")
+    return stale
+
+
+def offer_header_spots(draft: Draft, channels: int, native: int) -> None:
     """The keywords SATS<channel>_<spot>, which hold "x y" from 0."""
     spots = np.full((len(draft.cubes), channels, 4, 2), np.nan)
     for cube, found in zip(draft.cubes, spots, strict=True):
         for keyword in {key for header in cube.headers for key in header if key.startswith("SATS")}:
             index = re.fullmatch(r"SATS(\d+)_([0-3])", keyword)
-            place = re.fullmatch(r"(\d+\.?\d*)\s+(\d+\.?\d*)", cube.text(keyword))
+            place = re.fullmatch(r"(-?\d+\.?\d*)\s+(-?\d+\.?\d*)", cube.text(keyword))
             if index and place and int(index[1]) < channels:
                 found[int(index[1]), int(index[2])] = float(place[1]), float(place[2])
     spots[~spots.any(-1)] = np.nan  # a failed fit may be written as 0 0
-    offer_spots(draft, spots[:, :, np.isfinite(spots).any((0, 1, 3))], "the SATS keywords")
+    if not cropped_since(draft, spots, native):
+        offer_spots(draft, spots[:, :, np.isfinite(spots).any((0, 1, 3))], "the SATS keywords")
 
 
 def offer_spots(draft: Draft, spots: np.ndarray, source: str) -> None:

@@ -70,7 +70,7 @@ def describe(draft: Draft) -> None:
         draft.offer("spot_ratio", ratio * 1e-4, f"the {apodizer} apodizer in {band}, spots of order {order}")
     _orientation(draft)
     _exposure(draft)
-    offer_header_spots(draft, channels)
+    offer_header_spots(draft, channels, 281)
     flags = [image for cube in draft.cubes if (image := cube.extension("DQ")) and image.shape == cube.shape]
     if len(flags) == len(draft.cubes):
         draft.offer("mask", Planes(flags, bits=UNUSABLE | SATURATED, saturated=SATURATED), "DQ bits 0 to 2")
@@ -100,7 +100,7 @@ def _orientation(draft: Draft) -> None:
 def _north_up(cube: File) -> bool:
     """A stored WCS may be wrong, so it counts only where the header also tells of a later step."""
     sky = sky_rotation(cube.image())
-    history = " ".join(str(header.get("HISTORY", "")) for header in cube.headers).lower()
+    history = cube.text("HISTORY").lower()
     processed = bool(cube.get("PSFSUB")) or "north up" in history
     return processed and sky is not None and abs(sky[0]) < 0.01 and not sky[1]
 
