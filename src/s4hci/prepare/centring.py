@@ -169,7 +169,7 @@ def _from_speckles(
 ) -> Centring | None:
     """Follow the speckles from exposure to exposure, which is surer than finding the star in each."""
     exposures = len(obs.data)
-    judges = spread(exposures, 8) if symmetric else []
+    judges = spread(exposures, 8 if symmetric else 0)
 
     def follow(exposure: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         textures = speckles.texture(frames(obs, exposure, channels))
@@ -180,7 +180,7 @@ def _from_speckles(
         elif symmetric and not seen.any():  # other speckles, as on another night
             center, significance = speckles.symmetry(textures)
             moved[:], seen = center - start, textures.any((1, 2)) & (significance > CONVINCING)
-        return moved, seen, origin
+        return moved, np.asarray(seen), origin
 
     moved, seen, origins = map(np.array, zip(*each(follow, range(exposures), STAGE), strict=True))
     origin = quantile(np.moveaxis(origins, 0, -1), 0.5)
@@ -204,8 +204,9 @@ def _expansion(
     light = blur(speckles.tidy(cube).clip(0, 1).sum(0), 6)
     center = np.array(np.unravel_index(light.argmax(), light.shape)[::-1], float)
     for _ in range(4):
-        center, significance = speckles.expansion(textures, wavelengths, center)
-    if significance < CONVINCING:
+        last = center
+        center, significance = speckles.expansion(textures, wavelengths, last)
+    if significance < CONVINCING or np.abs(center - last).max() > 0.2:
         return None
     wedges = speckles.quadrants(textures.shape, center)
     error = _error_of_mean([speckles.expansion(textures, wavelengths, center, wedge)[0] for wedge in wedges])

@@ -7,7 +7,7 @@ import numpy as np
 from s4hci.errors import InputError
 from s4hci.observation import Observation
 from s4hci.prepare.glance import frames, typical
-from s4hci.prepare.images import mean, ratio
+from s4hci.prepare.images import mean
 
 SMALLEST = 15  # pixels along a frame's side
 
@@ -52,7 +52,7 @@ def require_diversity(obs: Observation) -> None:
 def _has_halo(cube: np.ndarray) -> bool:
     """Whether the frames are mostly positive or have a bright part, where residuals go both ways alike."""
     image = mean(cube.astype(float))
-    low, fifth, middle, high = np.quantile(image[~np.isnan(image)], [0.01, 0.2, 0.5, 0.99])
+    low, fifth, middle, high = np.quantile(image[~np.isnan(image)], [0.03, 0.2, 0.5, 0.97])
     return bool(fifth >= 0 or high - middle > 2 * (middle - low))
 
 
@@ -60,5 +60,7 @@ def _repeats(obs: Observation, exposure: int, channels: np.ndarray, cube: np.nda
     """Whether the next exposure shows the same pattern, as it does when only the halo was filtered out."""
     if len(obs.data) == 1:
         return False
-    pair = np.nan_to_num([cube, frames(obs, abs(exposure - 1), channels)]).astype(float).reshape(2, -1)
-    return bool(ratio(pair[0] @ pair[1], np.linalg.norm(pair, axis=1).prod()) > 0.5)
+    other = frames(obs, abs(exposure - 1), channels)
+    return bool(
+        mean(np.sign(cube) * np.sign(other), None) > 0.2
+    )  # signs, so that a planet cannot pass for them

@@ -51,10 +51,9 @@ def clean(obs: Observation, resolution: np.ndarray, writable: bool = False) -> C
         bad = np.zeros(data.shape, bool) if bad is None else bad
         bad |= lasting
         pattern = np.where(lasting, np.nan, pattern)
-        lines = _lasting_lines(np.isnan(pattern) & ~outside, resolution)
+        lines = _lasting_lines(np.isnan(pattern[~dead.all(0)]) & ~outside, resolution)
         pattern = fill_mean(pattern, obs.wavelengths, obs.centers.mean((0, 1)))
-        data = data.view() if writable else np.empty_like(data, order="C")
-        data.flags.writeable = True
+        data = workspace(data, writable)
 
         def repair(channel: int) -> int:
             images, flawed = np.array(obs.data[:, channel]), bad[:, channel]
@@ -116,6 +115,13 @@ def _lasting_lines(gaps: np.ndarray, resolution: np.ndarray) -> np.ndarray:
     return (lost > 0) & (neighbours >= (2 if resolution.min() < 3 else 4))
 
 
+def workspace(data: np.ndarray, writable: bool) -> np.ndarray:
+    """Where changed data go: over the old ones if those are a copy, so that there is never a second."""
+    space = data.view() if writable else np.empty_like(data, order="C")
+    space.flags.writeable = True
+    return space
+
+
 def compact(mask: np.ndarray) -> np.ndarray:
     """A 4-D mask, of length 1 along the axes on which it does not vary."""
     for axis in range(4):
@@ -129,10 +135,15 @@ def _usable_variance(variance: np.ndarray | None) -> np.ndarray | None:
     if variance is None or (variance.min() > 0 and variance.max() < np.inf):
         return variance
     mended = np.array(variance, ndmin=4)
-    for planes in mended:
+
+    def mend(planes: np.ndarray) -> None:
         planes[:] = smooth_fill(planes, ~((planes > 0) & (planes < np.inf)))
+
+    each(mend, mended)
+    largest = mended.max()
     for planes in mended:  # frames with no value at all
-        planes[planes <= 0] = planes.max() or mended.max()
+        if planes.min() <= 0:
+            planes[planes <= 0] = planes.max() or largest
     return mended
 
 

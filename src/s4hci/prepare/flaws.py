@@ -105,8 +105,11 @@ def roughness(cube: np.ndarray) -> np.ndarray:
 
 def _around(cube: np.ndarray, pixels: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """(step, pixel): the values at complex steps from pixels of the flattened cube."""
-    moves = (steps.imag * cube.shape[-1] + steps.real).astype(int)
-    return cube.take(pixels + moves[:, None], mode="clip")
+    return cube.take(pixels + _moves(cube, steps)[:, None], mode="clip")
+
+
+def _moves(cube: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    return (steps.imag * cube.shape[-1] + steps.real).astype(int)
 
 
 def empty_pixels(cube: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -116,12 +119,15 @@ def empty_pixels(cube: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return zero
     values = np.abs(cube[:, ::2, ::3]).reshape(len(cube), -1)
     least = np.where(values > 0, values, np.inf).min(1)
-    counted = (values == least[:, None]).sum(1) > np.maximum(0.02 * (values == 0).sum(1), 2)
-    # Where values near zero are rare, no zero came about by chance.
-    rare = ((values > 0) & (values < noise[:, None])).sum(1) < 0.2 * (values == 0).sum(1)
-    empty = (blocks(zero | np.isnan(cube), 5) | rare[:, None, None]) & zero & ~counted[:, None, None]
+    zeros, lowest = (values == 0).sum(1), (values == least[:, None]).sum(1)
+    counted = (lowest > 2) & (lowest == ((values > 0) & (values < 1.5 * least[:, None])).sum(1))
+    # Continuous values are never zero by chance, unless the negative ones were clipped.
+    faint = ((values > 0) & (values < noise[:, None])).sum(1)
+    clipped = (zeros > 0.02 * values.shape[1]) & (faint > 0.2 * zeros) & ~(cube[:, ::2, ::3] < 0).any((1, 2))
+    empty = zero & ~counted[:, None, None]
+    empty[clipped] &= blocks(zero[clipped] | np.isnan(cube[clipped]), 5)
     pixels = np.flatnonzero(zero & ~empty)
-    bar = np.maximum(np.where(counted, 12 * least, 0), 4 * noise)[pixels // cube[0].size]
+    bar = np.maximum(np.where(counted, 30 * least, 0), 4 * noise)[pixels // cube[0].size]
     lit = np.fmax.reduce(_around(cube, pixels, _RING), 0) > bar
     pixels, around = pixels[lit], _around(cube, pixels[lit], _BOX).T
     empty.ravel()[pixels[quantile(np.where(around == 0, np.nan, around), 0.25) > bar[lit]]] = True
@@ -145,11 +151,24 @@ def spikes(cube: np.ndarray, noise: np.ndarray, resolution: np.ndarray) -> np.nd
         foot = np.fmin.reduce(sign * _around(cube, pixels, _RING), 0)
         shoulder = sign * cube.take(pixels) - excess - foot
         sharp = excess > sharpest[channels] * (shoulder + noise[channels] / 2)
-        pixels, excess = pixels[sharp], excess[sharp]
-        if pixels.size:
-            box = _around(cube, pixels, np.concatenate([_BOX, _BOX + 1, _BOX + 1j])).reshape(3, len(_BOX), -1)
-            steps = np.abs(box[1:] - box[0]).reshape(2 * len(_BOX), -1).T
-            # A bright source's rings are narrower than its core, so a line must stand out further than a dot.
-            over = sign * cube.take(pixels) - np.fmax.reduce(sign * _around(cube, pixels, _NEAR), 0)
-            found.append(pixels[np.maximum(over, excess / 2.5) > SPIKE * quantile(steps, 0.5)])
+        if sharp.any():
+            found.append(_outstanding(cube, pixels[sharp], excess[sharp], sign, noise[channels[sharp]]))
     return np.concatenate([np.zeros(0, int), *found])
+
+
+def _outstanding(
+    cube: np.ndarray, pixels: np.ndarray, excess: np.ndarray, sign: int, noise: np.ndarray
+) -> np.ndarray:
+    """Those of the sharp pixels that stand far out of their surroundings."""
+    box = _around(cube, pixels, np.concatenate([_BOX, _BOX + 1, _BOX + 1j])).reshape(3, len(_BOX), -1)
+    steps = np.abs(box[1:] - box[0]).reshape(2 * len(_BOX), -1).T
+    count = np.minimum(np.where(steps > 0, steps, np.inf).min(1), noise)  # nothing, unless counts are whole
+    y, x = np.divmod(pixels % cube[0].size, cube.shape[2])
+    border = (y % (cube.shape[1] - 1) == 0) | (x % (cube.shape[2] - 1) == 0)  # seen from one side only
+    beside = np.nan_to_num(sign * _around(cube, pixels, _NEAR), nan=-np.inf)
+    over = sign * cube.take(pixels) - beside.max(0)
+    # A bright source's rings are narrower than its core, so a line must stand out further than a dot.
+    clear = np.maximum(over, excess / 2.5) > SPIKE * (1 + 3 * border) * (quantile(steps, 0.5) + count)
+    # The flank of a brighter pixel is a spike only if that one is.
+    brighter = pixels + _moves(cube, _NEAR)[beside.argmax(0)]
+    return pixels[clear & ((over > -excess / 2) | np.isin(brighter, pixels[clear]))]

@@ -48,9 +48,10 @@ def typical(obs: Observation, most: int) -> tuple[int, np.ndarray]:
     light = brightness(obs, exposures)
     if not light.any():
         light = brightness(obs, exposures := np.arange(len(obs.data)))
-    total = light.sum(1)
+    total = np.quantile(light, 0.6, 1) + 1e-9 * light.max(1)
     order = np.argsort(total)
     order = order[min(np.count_nonzero(total == 0), len(order) - 1) :]
     middle = order[(len(order) - 1) // 2] if len(order) > 2 else order[-1]
-    lit = np.flatnonzero(light[middle] >= 0.25 * np.quantile(light[middle], 0.6))
+    usual = np.quantile(light[middle], 0.6, method="higher") or light[middle].max()
+    lit = np.flatnonzero((light[middle] >= usual / 4) & (light[middle] <= 20 * usual))
     return int(exposures[middle]), lit[spread(len(lit), most)]

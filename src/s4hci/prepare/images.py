@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-AIRY_SIGMA = 0.425  # the width of the Gaussian that best matches an Airy core, in lambda/D
+AIRY_SIGMA = 0.412  # the width of the Gaussian that best matches an Airy core, in lambda/D
 
 
 def spread(count: int, most: int) -> np.ndarray:

@@ -74,17 +74,31 @@ def diffraction_limit(obs: Observation) -> np.ndarray | None:
 
 def cores(psf: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Per channel, the core's place and Gaussian width, and whether it stands clear of the noise."""
+    if min(psf.shape[1:]) < 3 or not np.any(psf.max((1, 2)) > np.maximum(psf.min((1, 2)), 0)):
+        raise InputError(
+            f"psf, of shape {psf.shape}, has no bright core; give an image of the unocculted star."
+        )
     images = ratio(psf, np.abs(psf).max((1, 2), keepdims=True))
     y, x = np.unravel_index(blur(images.sum(0), 1).argmax(), psf.shape[1:])
     place, sigma, height = fit_gaussians(images, (x, y), 1.5, free=True)
+    for channel in np.flatnonzero(sigma.max(1) < 0.8):
+        place[channel], sigma[channel] = _narrow_core(images[channel], place[channel])
     lit = height > 5 * np.median(np.abs(np.diff(images)), (1, 2))
     if not lit.any():
         lit = height >= height.max()
-    if not height.any():
-        raise InputError("psf has no bright core; give an image of the unocculted star.")
+
     channels = np.arange(len(psf))
     place = np.column_stack([np.interp(channels, channels[lit], axis[lit]) for axis in place.T])
     return place, np.sqrt(sigma.prod(-1)), lit
+
+
+def _narrow_core(image: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Place and widths of the Gaussian through the middle pixels, where too few are lit for moments."""
+    x, y = near.round().astype(int)
+    padded = np.pad(image, 1)
+    before, top, after = np.log(np.transpose([padded[y + 1, x : x + 3], padded[y : y + 3, x + 1]]).clip(0.01))
+    curvature = np.maximum(2 * top - before - after, 1.0)
+    return (x, y) + (after - before) / (2 * curvature), curvature**-0.5
 
 
 def _finite(psf: np.ndarray) -> np.ndarray:

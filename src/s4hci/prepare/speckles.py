@@ -114,7 +114,7 @@ def expansion(
     cross = fft.rfft2(Separable(rows, columns)(textures[red])) * fft.rfft2(textures[blue] * weight).conj()
     lag, significance = _lag(cross, textures.shape)
     lag = _summits_near(cross.sum(0)[None], textures.shape, lag)[0]
-    return guess + lag / np.mean(1 - 1 / growth), significance
+    return guess - lag / np.mean(1 - 1 / growth), significance
 
 
 def grain(cube: np.ndarray) -> np.ndarray:

@@ -53,7 +53,19 @@ def find_pattern(cube: np.ndarray, wavelengths: np.ndarray, center: np.ndarray) 
         apart = all(min(abs(place - at), abs(place + at)) > 0.08 * abs(at) + 6 / blue for at, _ in found)
         if apart and _compact(heights[:, turn], radius):
             found.append((place, heights[radius, turn]))
-    return _chosen(found)
+    pattern = _chosen(found)
+    if len(main_pairs(pattern)) == 1 and _crossed(cube, wavelengths, center, pattern[0]):
+        return combined(pattern[0] * np.array([1, 1j]), pattern)
+    return pattern
+
+
+def _crossed(cube: np.ndarray, wavelengths: np.ndarray, center: np.ndarray, arm: complex) -> bool:
+    """Whether a spot as bright stands at right angles to a pair, though its partner is off the frame."""
+    guesses = expected(arm * np.array([1, 1j]), wavelengths, center).reshape(len(cube), 4)
+    cuts, corners, _ = cut_out(cube, guesses, 7)
+    height = fit_gaussians(cuts, as_pairs(guesses) - corners, 1.5)[2]
+    share = ratio(height[:, 2:].max(1), height[:, :2].mean(1))
+    return bool(share.any() and np.median(share[share > 0]) > 0.4)
 
 
 def _over_speckles(rings: np.ndarray) -> np.ndarray:

@@ -68,7 +68,11 @@ def _scene(
     places = None
     if len(pattern):
         pattern = spots.refined(cube, obs.wavelengths[channels], obs.center, pattern)
-        mask = mask | spots.footprints(obs, pattern, SPOT_MASK * resolution)
+        mask = np.logical_or(
+            mask,
+            spots.footprints(obs, pattern, SPOT_MASK * resolution),
+            out=mask if mask.shape == obs.data.shape else None,
+        )
         usable &= ~spots.footprints(obs, pattern, SPOT_TRACK * resolution)[lit].any(0)
         places = as_pairs(spots.expected(spots.main_pairs(pattern), obs.wavelengths, obs.centers))
         places = places.reshape(*live.shape, -1, 2)

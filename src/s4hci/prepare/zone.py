@@ -18,10 +18,11 @@ def coronagraph_radius(cube: np.ndarray, center: np.ndarray, fwhm: float) -> flo
     """Where the star's light, falling towards the star, is half way down; None if it does not fall."""
     radii = np.arange(0, min(10 * fwhm, min(cube.shape[1:]) / 3), 0.5)
     rings = sample(cube.mean(0)[None], center, circles(radii, 48)[None])[0]
-    profile = np.nan_to_num(quantile(rings, 0.5))
+    profile = quantile(rings, 0.5)
+    profile = profile[~np.isnan(profile)]
     dip = np.minimum.accumulate(profile)  # a spot of Arago may stand in the middle of the shadow
     rim = int((profile - dip).argmax())
-    if profile[rim] - dip[rim] <= 0.15 * abs(profile[rim]):
+    if profile[rim] - dip[rim] <= 0.15 * np.ptp(profile):
         return None
     return float(radii[np.flatnonzero(profile[:rim] <= (profile[rim] + dip[rim]) / 2)[-1]] + 0.25)
 
@@ -53,7 +54,11 @@ def search_range(obs: Observation, clear: np.ndarray, fwhm: float, wanted: Any) 
             f"({obs.mask_radius:.1f} px) and the field's edge; give larger frames, or check the centre, "
             "the mask's radius and the pixel scale."
         )
-    pair = [obs.pixels(length) for length in wanted] if np.iterable(wanted) else []
+    pair = (
+        [obs.pixels(length) for length in wanted]
+        if np.iterable(wanted) and not isinstance(wanted, str)
+        else []
+    )
     if len(pair) != 2 or any(np.ndim(length) for length in pair) or not 0 <= pair[0] < pair[1]:
         raise InputError(f"separations is {wanted}; give the least and the greatest, in that order.")
     least, greatest = max(obs.mask_radius, fwhm), float(radii[clear].max(initial=0))
