@@ -138,6 +138,11 @@ def test_each_exposure_keeps_its_angle(times, tmp_path):
     assert paired(read(tmp_path, wavelengths=MICRONS)) == expected
 
 
+def test_header_centres(tmp_path):
+    paths = exposures(tmp_path, "ba", MJD=[1, 2], PSFCENTX=[3, 3.5], PSFCENTY=[4, 5])
+    assert read(paths, wavelengths=MICRONS).centers[:, 0].tolist() == [[3, 4], [3.5, 5]]
+
+
 def test_header_angles(tmp_path):
     obs = read(exposures(tmp_path, "bca", MJD=[1, 2, 3], PARANG=[5, 1, 9]), wavelengths=MICRONS)
     assert paired(obs) == [(1, 5), (2, 1), (3, 9)] and not obs.oriented

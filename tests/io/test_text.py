@@ -49,6 +49,11 @@ def test_forms(text, encoding, tmp_path):
         ("angle\n", "no numbers"),
         ("1\n2\nn/a\n4\n5\n", "line 3: 'n/a'"),
         ("n,angle\n0,1.5\n1,\n2,3.5\n", "line 3"),
+        ("n,angle\n0,about 3\n1,2.5\n2,3.5\n", "line 2"),
+        ("#DIV/0!\n2.5\n3.5\n", "line 1"),
+        ("(1.5)\n2.5\n3.5\n", "line 1"),
+        ("frame,angle\n0,\n1,\n2,\n", "none is named"),
+        ("frame\n0\n1\n2\n", "none is named"),
         ("0,5\n1,25\n2,75\n", "decimal comma"),
         ("1.5 3.5\n2.5 4.5\n", "2 columns"),
         ("angle a,angle b\n1.5,2.5\n", "either could be meant"),
@@ -75,7 +80,9 @@ def test_any_dialect(tmp_path_factory, values, marks, end, title, named):
 
 @pytest.mark.parametrize("name", ["s.ecsv", "s.fits", "s.csv"])
 def test_spectra_from_tables(name, tmp_path):
-    Table({"wave": [2000.0, 1500, 1000], "flux": [3, np.nan, 1], "error": [1, 1, 1]}).write(tmp_path / name)
+    Table({"flux_err": [1, 1, 1], "flux": [3, np.nan, 1], "wave": [2000.0, 1500, 1000]}).write(
+        tmp_path / name
+    )
     assert read_spectrum(tmp_path / name).tolist() == [[1, 1], [2, 3]]
 
 

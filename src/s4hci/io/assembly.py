@@ -50,6 +50,11 @@ def assemble(draft: Draft, listed: list[Path]) -> Observation:
     if "waffle" in draft.values and "center" not in values:
         _center_from_waffle(draft, layout, values["data"].shape)
     obs = checked(draft, **_recorded(draft) | values)
+    if obs.spots is not None and obs.spots.shape[1::2] != (layout.channels, 2):
+        raise InputError(
+            f"{draft.first.path}: spots ({draft.sources['spots']}) has shape {obs.spots.shape}, which "
+            f"does not match the {layout.channels} wavelengths; give (exposure, channel, spot, 2)."
+        )
     return obs if obs.has_center or obs.spots is None else _center_from_spots(obs)
 
 

@@ -22,7 +22,18 @@ MOST_HEADER_BYTES = 2**22
 ARRAY_SUFFIX = re.compile(r"\.(fits?|fts|npy)(\.(gz|bz2|fz))?$", re.IGNORECASE)
 _NO_ARRAY = "holds no array; give a file with data in it"
 _TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
-_DAMAGE = (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError)
+# Astropy meets a malformed header with any of these.
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    TypeError,
+    KeyError,
+    AttributeError,
+    AssertionError,
+    zlib.error,
+    fits.VerifyError,
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from os import PathLike
@@ -11,7 +12,7 @@ from typing import TypeAlias
 from s4hci.errors import InputError
 from s4hci.io.files import File, complaining, holds_arrays, open_file
 from s4hci.io.generic import role
-from s4hci.io.ordering import by_name
+from s4hci.io.ordering import by_name, time_of
 
 Paths: TypeAlias = str | PathLike[str] | Iterable[str | PathLike[str]]
 _TABLES = (".txt", ".csv", ".tsv", ".dat", ".ecsv")
@@ -93,11 +94,15 @@ def plain_cubes(found: Found, files: list[File]) -> list[File]:
         cubes = [file for file in cubes if len(file.shape) > 2 or file.path in found.listed]
     # Exposures are numbered. A stranger among them, or a second whole sequence, is another product.
     series = [re.sub(r"\d+", "0", file.stem) for file in cubes]
-    usual = max(series, key=series.count, default="")
+    usual, count = (Counter(series).most_common(1) or [("", 0)])[0]
+    stems = Counter(file.path.with_name(file.stem) for file in cubes)
     whole = any(len(file.shape) == 4 for file in cubes)
+    times = [time_of(file) for file in cubes]
+    if not whole and len({time for time in times if time > 0}) == len(cubes):
+        return cubes  # a product would have its parent's time, or none
     for file, name in zip(cubes, series, strict=True):
-        twin = [other.path.with_name(other.stem) for other in cubes].count(file.path.with_name(file.stem)) > 1
-        derived = name != usual and (whole or series.count(usual) > 1 or usual in name or name in usual)
+        twin = stems[file.path.with_name(file.stem)] > 1  # as of cube.fits and cube.fits.gz
+        derived = name != usual and (whole or count > 1 or usual in name or name in usual)
         if (twin or derived) and file.path not in found.listed:
             other = next(
                 other for other in cubes if other is not file and (not twin or other.stem == file.stem)

@@ -66,12 +66,27 @@ def describe(draft: Draft) -> None:
         draft.offer("axes", TIME_FIRST if axis == 3 else WAVELENGTH_FIRST, f"CTYPE{axis}")
     times = np.array([time_of(cube) for cube in draft.cubes])
     draft.offer("epoch", float(times.mean()), "the mean of the headers' times")
+    if np.ptp(times) > 1:
+        draft.notes.append(f"The exposures span {np.ptp(times):.0f} days; a companion is taken not to move.")
     offer_per_file(
         draft, "exposure_times", np.array([counting_time(cube) for cube in draft.cubes]), "EXPTIME"
     )
     offer_conditions(draft, airmass=draft.mean("AIRMASS"), seeing=draft.mean("SEEING"))
     _orientation(draft, images)
     _extensions(draft, images)
+
+
+def header_centers(draft: Draft) -> np.ndarray:
+    """(cube, 2): the star as pyKLIP and the pipelines that follow it write it, from 0."""
+    return np.column_stack([draft.numbers("PSFCENTX"), draft.numbers("PSFCENTY")])
+
+
+def offer_center(draft: Draft) -> None:
+    centers = header_centers(draft)
+    if np.isfinite(centers).all() and "spots" not in draft.values:
+        draft.offer(
+            "center", centers[:, None] if np.ptp(centers, 0).any() else centers[0], "PSFCENTX and PSFCENTY"
+        )
 
 
 def counting_time(file: File) -> float:

@@ -54,7 +54,10 @@ def read(paths: Paths, **overrides: Any) -> Observation:
     draft.sides = found.roles(cubes)
     reader.describe(draft)
     if not draft.verbatim:
-        generic.offer_named(draft)
+        if not reader.bundled:
+            generic.offer_named(draft)
+        if reader is _GENERIC:
+            generic.offer_center(draft)
         generic.describe(draft)
         _note_unused(draft, found)
     return assemble(draft, found.listed)
@@ -152,6 +155,9 @@ def _science(found: Found, forced: Reader | None) -> tuple[Reader, list[File]]:
         held = sorted(set(found.roles([]).values()))
         sides = f", only side files ({', '.join(held)})" if held else ""
         raise InputError(f"{found.where} holds no science cube{sides}; give the FITS or .npy files of one.")
+    for cube in cubes:
+        if len(cube.shape) < 2:
+            raise InputError(f"{cube.path} holds a list or a table, not frames; give a science cube.")
     return reader, cubes
 
 
@@ -165,6 +171,9 @@ def _note_unused(draft: Draft, found: Found) -> None:
     used = {cube.path for cube in draft.cubes} | set(draft.used)
     unused = [file.path.name for file in found.files if file.path not in used]
     unused += [path.name for path in found.tables if path not in used and generic.role(path)]
+    if "angles" not in draft.values:  # side files are taken only from among the input
+        near = sorted(draft.first.path.parent.iterdir())
+        unused += [path.name for path in near if generic.role(path) == "angles" and path not in used]
     if unused:
         more = f" and {len(unused) - 5} more" if len(unused) > 5 else ""
         draft.notes.append(f"Not used: {', '.join(unused[:5])}{more}.")

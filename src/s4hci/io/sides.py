@@ -29,6 +29,12 @@ _COLUMNS = {  # what a column may be called, the surest name first
     "exposure_times": (r"exp.*time|itime|\bdit$", r"exposure.*\bs\b|seconds"),
     "spot_ratio": (r"ratio",),
 }
+_PAIRS = (  # two columns that may come in any order, or among others
+    ((r"^x",), (r"^y",)),
+    ((r"^(wave|lam|λ|wv?l\b)",), (r"^flux$", r"^(flux|f_?lam)(?!.*(err|unc|sig))")),
+    ((r"^(sep|rad)",), (r"^(trans|through)",)),
+)
+_COUNTERS = r"frames?|index|channel|exposure|number|[in]"
 _UNITS = {
     "nm|nanomet(er|re)s?": u.nm,
     "[uµμ]m|microns?|micromet(er|re)s?": u.um,
@@ -80,6 +86,8 @@ def read_column(path: Path, name: str) -> Column:
     if column is None:
         if len(numeric) == 2 and is_counter(source.numbers(numeric[0])):
             numeric = numeric[1:]
+        if len(numeric) == 1 and re.fullmatch(_COUNTERS, source.names[numeric[0]], re.IGNORECASE):
+            numeric = []
         if len(numeric) != 1:
             raise InputError(
                 f"{path} has {len(numeric)} columns of numbers, and none is named as {name}; "
@@ -104,14 +112,17 @@ def read_rows(path: Path, gaps: bool = False) -> Column:
     if isinstance(source, Column):
         return source
     numeric = source.numeric()
+    for patterns in _PAIRS:
+        named = [source.find(*names) for names in patterns] if any(source.names) else [None]
+        if None not in named and len(set(named)) == 2:
+            numeric = [column for column in named if column is not None]
+            break
     if len(numeric) > 2 and len(source.cells) > 2:
         first = source.numbers(numeric[0], gaps)
         numeric = numeric[1:] if first[0] <= 1 and is_counter(first) else numeric
     if not numeric:
         raise InputError(f"{path} holds no numbers; give a table of them.")
     rows = np.column_stack([source.numbers(i, gaps) for i in numeric[:2]])
-    if [source.names[i].lower()[:1] for i in numeric[:2]] == ["y", "x"]:
-        rows = rows[:, ::-1]
     return Column(rows, unit_in(source.names[numeric[0]]))
 
 

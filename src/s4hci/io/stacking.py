@@ -19,7 +19,7 @@ _AXIS_WORDS = {"t": r"t|n|time|exposures?|frames?", "w": r"w|l|c|wavelengths?|wa
 
 def axis_order(axes: Any) -> str:
     """One of the two orders, from any way of spelling it."""
-    text = (axes if isinstance(axes, str) else ",".join(map(str, axes))).lower()
+    text = str(axes).lower()
     words = list(text) if re.fullmatch(r"[tnwlc]{2}(yx)?", text) else re.findall(r"[a-z]+", text)
     kinds = "".join(next((k for k, names in _AXIS_WORDS.items() if re.fullmatch(names, w)), w) for w in words)
     if kinds.removesuffix("yx") not in ("tw", "wt"):

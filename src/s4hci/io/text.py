@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from s4hci.io.files import complaining
 
 MOST_BYTES = 2**26
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([ed][-+]?\d+)?|nan|inf)", re.IGNORECASE)
-_GROUPED = re.compile(r"[-+]?\d{1,3}([,. '\xa0\u202f])\d{3}(\1\d{3})*(?!\1)[.,]\d+")
-_COMMENT = ("#", "%", "//")
+_GROUPED = re.compile(r"[-+]?\d{1,3}([,. '])\d{3}(\1\d{3})*(?!\1)[.,]\d+")
+_SPOILED = re.compile(r"n/?a|#(N/A|[A-Z/0]+[!?])|\([\d.,]+\)|[\d.,]+-", re.IGNORECASE)  # stands for a number
+_COMMENT = re.compile(r'[ "]*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)')
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +69,11 @@ def read_table(path: Path, columns: int = 1) -> Table:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"{path} is past the limit of {MOST_BYTES:,} bytes of text; give a FITS file.")
         raw = path.read_bytes()
-    text = raw.decode(json.detect_encoding(raw), "replace")
+    text = unicodedata.normalize("NFKC", raw.decode(json.detect_encoding(raw), "replace"))
     if "\0" in text:
         raise InputError(f"{path} is not text, FITS or .npy; save it as CSV.")
-    lines = {n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;|"\x1a\xa0')}
-    body = {n: line.split(" #")[0] for n, line in lines.items() if not line.lstrip(' "').startswith(_COMMENT)}
+    lines = {n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;|"\x1a')}
+    body = {n: line.split(" #")[0] for n, line in lines.items() if not _COMMENT.match(line)}
     separator = _separator(path, list(body.values()), columns)
     rows = {n: _split(path, line, separator) for n, line in body.items()}
     numbered = [n for n, row in rows.items() if any(number(cell) is not None for cell in row)]
@@ -79,7 +81,7 @@ def read_table(path: Path, columns: int = 1) -> Table:
         raise InputError(f"{path} holds no numbers; give a table of them, as text, CSV or FITS.")
     # A title may hold a number too, but has words where the rows below have numbers.
     kinds = [number(cell) is not None for cell in rows[numbered[len(numbered) // 2]]]
-    first = next((n for n in numbered if _alike(rows[n], kinds)), numbered[0])
+    first = next((n for n, row in rows.items() if _is_data(row, kinds)), numbered[0])
     data = [n for n in rows if n >= first]
     width = max(len(rows[n]) for n in data)
     above = [line.lstrip("#%/ ") for n, line in lines.items() if n < first and re.search(r"[^-=#\s|+]", line)]
@@ -88,12 +90,16 @@ def read_table(path: Path, columns: int = 1) -> Table:
     return Table(path, names, cells, data)
 
 
-def _alike(row: list[str], kinds: list[bool]) -> bool:
+def _is_data(row: list[str], kinds: list[bool]) -> bool:
+    """Whether it is like a row with numbers in these columns, if only a spoiled one, and not a heading."""
     if row == ["", *map(str, range(len(kinds) - 1))]:  # how pandas heads unnamed columns
         return False
-    words = [bool(cell) and number(cell) is None for cell in row]
-    surplus = any(words[len(kinds) :])
-    return not surplus and not any(word and numeric for word, numeric in zip(words, kinds, strict=False))
+    numbers = [number(cell) is not None or bool(_SPOILED.fullmatch(cell)) for cell in row]
+    words = [bool(cell) and not numeric for cell, numeric in zip(row, numbers, strict=True)]
+    misplaced = any(
+        word and numeric for word, numeric in zip(words, kinds + [True] * len(words), strict=False)
+    )
+    return any(numbers) and (not misplaced or (numbers[0] and len(row) >= len(kinds) > 1))
 
 
 def _separator(path: Path, lines: list[str], columns: int) -> str:
@@ -144,7 +150,7 @@ def _split(path: Path, line: str, separator: str) -> list[str]:
 
 
 def _names(path: Path, line: str, separator: str, width: int) -> list[str]:
-    if width == 1:
+    if width == 1 and separator == " ":
         return [line.strip(' \t,;"')]
     if separator == " ":
         line = re.sub(r"\s+(?=[(\[])", "", line.split(";")[0])  # a unit stays with its name

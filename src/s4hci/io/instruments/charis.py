@@ -8,7 +8,7 @@ from astropy import units as u
 from s4hci.errors import InputError
 from s4hci.io.draft import Draft, Planes
 from s4hci.io.files import File
-from s4hci.io.generic import offer_conditions, offer_per_file, sky_rotation
+from s4hci.io.generic import header_centers, offer_center, offer_conditions, offer_per_file, sky_rotation
 from s4hci.io.instruments.common import cropped_since, is_raw, offer_header_spots, one_stage
 from s4hci.io.values import wavelengths_of
 from s4hci.observation import FLUX_UNIT
@@ -75,13 +75,8 @@ def describe(draft: Draft) -> None:
         _spot_ratio(draft)
     else:  # the spots' keywords were not turned with the picture
         offer_per_file(draft, "angles", np.zeros(len(draft.cubes)), "already North up, by the WCS")
-    centers = np.column_stack([draft.numbers("PSFCENTX"), draft.numbers("PSFCENTY")])
-    if (
-        np.isfinite(centers).all()
-        and "spots" not in draft.values
-        and not cropped_since(draft, centers, WIDTH)
-    ):
-        draft.offer("center", centers[0] if len(centers) == 1 else centers[:, None], "PSFCENTX and PSFCENTY")
+    if not cropped_since(draft, header_centers(draft), WIDTH):
+        offer_center(draft)
 
 
 def _subtracted(file: File) -> bool:

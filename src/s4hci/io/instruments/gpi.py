@@ -6,9 +6,10 @@ from astropy import units as u
 from s4hci.errors import InputError
 from s4hci.io.draft import Draft, Planes
 from s4hci.io.files import File
-from s4hci.io.generic import counting_time, offer_per_file, sky_rotation
-from s4hci.io.instruments.common import is_raw, offer_header_spots, one_stage
+from s4hci.io.generic import counting_time, header_centers, offer_center, offer_per_file, sky_rotation
+from s4hci.io.instruments.common import cropped_since, is_raw, offer_header_spots, one_stage
 
+WIDTH = 281
 LENSLET_ANGLE = 23.5  # degrees
 MASK_DIAMETERS = {"Y": 156, "J": 184, "H": 246, "K1": 306, "K2": 306}  # mas
 SPOT_RATIOS = {  # times 1e-4, by apodizer, filter and the spots' order
@@ -70,7 +71,9 @@ def describe(draft: Draft) -> None:
         draft.offer("spot_ratio", ratio * 1e-4, f"the {apodizer} apodizer in {band}, spots of order {order}")
     _orientation(draft)
     _exposure(draft)
-    offer_header_spots(draft, channels, 281)
+    offer_header_spots(draft, channels, WIDTH)
+    if not cropped_since(draft, header_centers(draft), WIDTH):
+        offer_center(draft)
     flags = [image for cube in draft.cubes if (image := cube.extension("DQ")) and image.shape == cube.shape]
     if len(flags) == len(draft.cubes):
         draft.offer("mask", Planes(flags, bits=UNUSABLE | SATURATED, saturated=SATURATED), "DQ bits 0 to 2")

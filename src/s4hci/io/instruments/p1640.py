@@ -8,7 +8,7 @@ from astropy import units as u
 from s4hci.errors import InputError
 from s4hci.io.draft import Draft
 from s4hci.io.files import File, holds_arrays, open_file
-from s4hci.io.generic import offer_conditions, role
+from s4hci.io.generic import offer_conditions, offer_named, role
 from s4hci.io.instruments.common import offer_spots
 from s4hci.io.sides import read_rows
 from s4hci.io.values import wavelengths_of
@@ -30,6 +30,8 @@ def choose(files: list[File]) -> list[File]:
 
 
 def describe(draft: Draft) -> None:
+    draft.offer("psf", _cores(draft) or None, "core cubes")
+    offer_named(draft)  # a side file beats the nominal values
     if "wavelengths" in draft.values and len(wavelengths_of(draft)) != CHANNELS:
         draft.sources["reader"] = "generic"  # the shape was a coincidence
         return
@@ -46,7 +48,6 @@ def describe(draft: Draft) -> None:
             "P1640's orientation is unverified, so position angles are in the detector's frame. "
             "Give north_offset and mirror to put them on the sky."
         )
-    draft.offer("psf", _cores(draft) or None, "core cubes")
     _spots(draft)
 
 
