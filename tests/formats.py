@@ -78,7 +78,7 @@ def gpi(obs, folder, flags=None, times=None, coadds=1, **keywords):
             "CD3_3": np.diff(obs.wavelengths).mean(),
             "CRPIX1": (cube.shape[2] + 1) / 2,
             "CRPIX2": (cube.shape[1] + 1) / 2,
-        } | _spot_cards(_ring(obs, i, 37.5, 16))
+        } | _spot_cards(_ring(obs, i, 37.5, 21.5))
         primary |= {key: value for key, value in keywords.items() if key in primary}
         science |= {key: value for key, value in keywords.items() if key not in primary}
         counts = cube * np.float32(times[i] / np.median(times))
@@ -140,7 +140,7 @@ def charis_dpp(obs, folder, stage="reg", **keywords):
         }
         more = {"CUNIT3": "microns"}
         if stage != "e":
-            more |= _spot_cards(_ring(obs, i, 26.2, -18))
+            more |= _spot_cards(_ring(obs, i, 25.6, -18))
             more |= dict(zip(("PSFCENTX", "PSFCENTY"), obs.centers[i].mean(0), strict=True))
         hdus = [fits.PrimaryHDU(header=header(cards)), fits.ImageHDU(cube, header(cards | more | keywords))]
         fits.HDUList(hdus).writeto(path, overwrite=True)
@@ -153,7 +153,7 @@ def p1640(obs, folder, spot_tables=True):
     for i, cube in enumerate(obs.data):
         cards = {"EXP_TIME": seconds[i], "SEEING": 1.2, "INIT_AM": 1.1, "FINL_AM": 1.2}
         paths.append(save(folder / f"HD1_Occulted_2012-06-13_{i:03}.fits", cube, **cards))
-        spots = _ring(obs, i, 64, 65)
+        spots = _ring(obs, i, 66, 64)
         for j in range(4 * spot_tables):
             np.savetxt(folder / f"{paths[-1].stem}-spot{j}.csv", spots[:, j, ::-1], delimiter=",")
     core = np.pad(obs.psf, ((0, 0), (9, 2), (3, 8))) * (2 / np.median(seconds))
