@@ -100,6 +100,11 @@ def test_dead_channels_and_exposures_are_masked_whole(sky, ruin):
     assert np.abs(obs.data).max() < 1.5 * sky.obs.data.max()
 
 
+def test_a_second_night_is_not_taken_for_ruined_exposures(sky, build):
+    data = np.concatenate([sky.obs.data, build(9, exposures=2).obs.data])
+    assert mended(sky, data, angles=np.arange(8.0)).mask is None
+
+
 def test_most_channels_may_be_dead(sky):
     data = sky.obs.data.copy()
     data[:, :6] = np.nan

@@ -22,11 +22,9 @@ def align(cleaned: Cleaned, shifts: np.ndarray, writable: bool) -> Cleaned:
 
     def move(exposure: int) -> None:
         tiles = shift((span, span), shifts[exposure] - whole[exposure] - LOBES, (TILE, TILE))
-        # With sums of exactly 1, a flat background stays as it is.
-        rows, columns = (matrix / matrix.sum(-1, keepdims=True) for matrix in (tiles.rows, tiles.columns))
         for channel, (dx, dy) in enumerate(whole[exposure]):
-            image = _down(source[exposure, channel].T, dx, columns[channel])
-            data[exposure, channel] = _down(image.T, dy, rows[channel])
+            image = _down(source[exposure, channel].T, dx, tiles.columns[channel])
+            data[exposure, channel] = _down(image.T, dy, tiles.rows[channel])
 
     each(move, range(len(data)), "Centring the frames")
     mask, variance = cleaned.mask, cleaned.variance

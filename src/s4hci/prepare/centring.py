@@ -116,7 +116,7 @@ def _weighed_against(found: Centring, gap: np.ndarray, error: float) -> Centring
     """Move towards the speckles' point of symmetry, `gap` away, as far as the two errors say."""
     assert found.spots is not None
     # A gap too wide for both errors shows that the spots' error, which rests on few numbers, is too small.
-    variance = max(found.error**2, float(gap @ gap) / 8 - error**2)
+    variance = max(found.error**2, float(gap @ gap) / 3 - error**2)
     share = variance / (variance + error**2) * (np.abs(gap).max() < 0.7)
     error = float(np.sqrt((1 - share) * variance if share else found.error**2))
     return Centring(found.center + share * gap, error, found.method, found.spots + share * gap)
@@ -190,7 +190,8 @@ def _from_speckles(
     if not seen.any():
         return None
     track, weight = fit_track(places, weight, obs.wavelengths)
-    error = np.hypot(error, _rms((places - track[..., None])[weight > 0]))
+    # With no spots among them, the pinned speckles weigh more.
+    error = np.linalg.norm([error, 1.5 * ASYMMETRY, _rms((places - track[..., None])[weight > 0])])
     method = "the speckles' " + ("point symmetry" if symmetric else "expansion with wavelength")
     return Centring(as_pairs(track), float(error), method + _borrowed(weight))
 

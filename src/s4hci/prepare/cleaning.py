@@ -56,11 +56,11 @@ def clean(obs: Observation, resolution: np.ndarray, writable: bool = False) -> C
         data = workspace(data, writable)
 
         def repair(channel: int) -> int:
-            images, flawed = np.array(obs.data[:, channel]), bad[:, channel]
+            data[:, channel], flawed = obs.data[:, channel], bad[:, channel]
             holes = flawed & (blocks(flawed, 3) | outside | grown(outside, 3) & flawed.all(0))
             small = flawed & ~holes
-            fill_channel(images, flawed, small, pattern[channel])
-            data[:, channel], bad[:, channel] = images, holes | lines
+            fill_channel(data[:, channel], flawed, small, pattern[channel])
+            bad[:, channel] = holes | lines
             return int(np.count_nonzero(small & ~lines))
 
         filled, mask = sum(each(repair, range(len(pattern)), "Filling flaws")), compact(bad)

@@ -12,6 +12,7 @@ from s4hci.prepare.images import blocks, blur, ratio, smooth_fill
 SIDE = 5
 _MIDDLE = SIDE**2 // 2
 _TRAINING = 3000  # patches
+_EXPOSURES = 12  # filled at once, which bounds the memory
 _BATCH = 20_000  # pixels solved at once
 
 
@@ -100,12 +101,14 @@ def fill_channel(images: np.ndarray, bad: np.ndarray, small: np.ndarray, pattern
         np.einsum("eyx,eyx->e", seen, images[:, ::3, ::3]), np.einsum("eyx,yx->e", seen, pattern[::3, ::3])
     )
     gain = np.where((gain > 0.1) & (gain < 10), gain, 1)[:, None, None]
-    if len(images) > 1 and (flawed := np.flatnonzero(small.any((1, 2)))).size:
-        weight = ~bad * gain
-        others = weight.sum(0) - weight[flawed]
-        guides = np.where(others > 0.05, (images.sum(0) - images[flawed]) / np.maximum(others, 0.05), pattern)
-        values = krige(images[flawed], guides * gain[flawed], bad[flawed], small[flawed])
-        np.copyto(images, pattern * gain, where=bad)
-        images[small] = values
-    else:
-        np.copyto(images, pattern * gain, where=bad)
+    total, weight = images.sum(0), np.einsum("e,eyx->yx", gain[:, 0, 0], ~bad)
+    for start in range(0, len(images), _EXPOSURES):
+        some = slice(start, start + _EXPOSURES)
+        frames, values = images[some], None
+        if len(images) > 1 and small[some].any():
+            others = weight - ~bad[some] * gain[some]
+            guides = np.where(others > 0.05, (total - frames) / np.maximum(others, 0.05), pattern)
+            values = krige(frames, guides * gain[some], bad[some], small[some])
+        np.copyto(frames, pattern * gain[some], where=bad[some])
+        if values is not None:
+            frames[small[some]] = values

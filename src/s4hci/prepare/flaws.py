@@ -63,19 +63,22 @@ def dead_frames(obs: Observation, resolution: np.ndarray) -> np.ndarray:
 
     if exposures > 2:
         usual = quantile(np.where(dead, np.nan, contrast).T, 0.5)
-        likeness = (shapes * _unit(shapes.sum(0) - shapes)).sum(-1)
+        likeness = _best_match(shapes.swapaxes(0, 1)).T
         normal = quantile(np.where(dead, np.nan, likeness).T, 0.5)
         unlike = (normal > 0.6) & (
             (likeness < 0.4 * normal) | (contrast < usual / 6) | (contrast > 6 * usual)
         )
         dead |= unlike | (unlike.mean(1, keepdims=True) > 0.5)
     if channels > 3:
-        patterns = _unit((shapes * ~dead[..., None]).sum(0))
-        # Each channel's best match: a run of dead ones may lie between it and its live neighbours.
-        likeness = (patterns @ patterns.T - np.eye(channels)).max(1)
+        likeness = _best_match(_unit((shapes * ~dead[..., None]).sum(0)))
         if np.median(likeness) > 0.7:
             dead |= likeness < 0.3
     return dead
+
+
+def _best_match(shapes: np.ndarray) -> np.ndarray:
+    """Each unit vector's greatest correlation with another. One is enough: nights and bands differ."""
+    return (shapes @ shapes.swapaxes(-1, -2) - np.eye(shapes.shape[-2], dtype="f4")).max(-1)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from s4hci.prepare.checks import require_diversity, require_speckles
 from s4hci.prepare.cleaning import Cleaned, clean, compact
 from s4hci.prepare.glance import brightness, typical
 from s4hci.prepare.images import as_pairs, blocks, spread
-from s4hci.prepare.psf import with_psf_and_resolution
+from s4hci.prepare.psf import FROM_SPOTS, with_psf_and_resolution
 from s4hci.prepare.scene import Scene
 
 SPOT_MASK = 2.2  # lambda/D: to the far side of a spot's first ring
@@ -155,4 +155,6 @@ def _cautions(obs: Observation, farthest: float, fwhm: float) -> list[str]:
         notes.append(
             "The star's flux is unknown, so contrasts are relative to the PSF that stands in for it."
         )
+    elif obs.provenance["psf"].startswith(FROM_SPOTS):
+        notes.append("The star's flux comes from the satellite spots, which speckles can bias by a fifth.")
     return notes
