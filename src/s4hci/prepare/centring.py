@@ -1,5 +1,6 @@
 """Where the star is, in every frame."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -191,9 +192,9 @@ def _from_speckles(
         return None
     track, weight = fit_track(places, weight, obs.wavelengths)
     # With no spots among them, the pinned speckles weigh more.
-    error = np.linalg.norm([error, 1.5 * ASYMMETRY, _rms((places - track[..., None])[weight > 0])])
+    error = math.hypot(error, 1.5 * ASYMMETRY, _rms((places - track[..., None])[weight > 0]))
     method = "the speckles' " + ("point symmetry" if symmetric else "expansion with wavelength")
-    return Centring(as_pairs(track), float(error), method + _borrowed(weight))
+    return Centring(as_pairs(track), error, method + _borrowed(weight))
 
 
 def _expansion(
