@@ -89,7 +89,7 @@ def check_settings(model: Any, **least: float) -> None:
     """Each named setting is at least its bound, and a whole number if the bound is one."""
     for name, bound in least.items():
         value, whole = getattr(model, name), isinstance(bound, int)
-        if not (isinstance(value, Integral if whole else Real) and bound <= value < np.inf):
+        if not (isinstance(value, Integral if whole else Real) and bound <= float(value) < np.inf):
             kind = "whole number" if whole else "number"
             raise InputError(
                 f"{type(model).__name__}'s {name} is {value!r}; give a {kind} of {bound} or more."

@@ -9,9 +9,9 @@ from s4hci.compute import Array, to_host
 
 ROUNDING = 1e-12  # of the largest eigenvalue: what lies below is the rounding of float32 patches
 DROP = 0.55  # the basis runs on until the eigenvalues have fallen by this factor past the cut
-SPARE = (30, 90, 250, 500)  # components past the cut: the fewest, and the sizes that are tried in turn
+SPARE = (30, 60, 200, 500)  # components past the cut: the fewest, and the sizes that are tried in turn
 SINGLE_RANGE = 3e4  # of the eigenvalues, beyond which float32 would leak the first components into the rest
-OVERSAMPLING = 30  # the last vectors of a subspace iteration have not converged
+OVERSAMPLING = 4 / 3  # the last vectors of a subspace iteration have not converged
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,7 @@ def basis_past(patches: Array, cut: int) -> Basis:
     xp = array_namespace(patches)
     least, most = cut + SPARE[0], cut + SPARE[-1]
     for spare, passes in zip(SPARE[1:], (3, 4, 5), strict=True):
-        count = cut + spare + OVERSAMPLING
-        basis = principal_components(patches, count, passes)
+        basis = principal_components(patches, round((cut + spare) * OVERSAMPLING), passes)
         spectrum = to_host(basis.eigenvalues)
         at_cut = spectrum[min(cut, len(spectrum) - 1)]
         if patches.dtype == xp.float32 and spectrum[0] > SINGLE_RANGE * at_cut:

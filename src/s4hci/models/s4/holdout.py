@@ -1,7 +1,7 @@
 """Steps 6 to 10 of Algorithm 1 at every angle of a ring, without a decomposition of each training set.
 
 Holding out patches B changes the ring's scatter matrix by -B'JB, where J = 1 + 11'/n_train moves patches
-to the training mean. That is solved exactly within the ring's basis, and to first order outside it. The
+to the training mean. That is solved exactly within the ring's basis, and by perturbation outside it. The
 held-out components are never formed: only their products with the patches and the probes are needed.
 """
 
@@ -16,7 +16,7 @@ from s4hci.models.s4.basis import ROUNDING, Basis, falling_eigh, noise_like, tra
 
 BATCH = 20  # angles solved together
 GUARD = 0.1  # of an eigenvalue: the least gap that a perturbation is divided by
-WINDOW = 15  # components on each side of the cut that are sorted again after the first-order step
+WINDOW = 15  # components on each side of the cut that are sorted again after the perturbation
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,14 @@ class Projections:
     """For a batch of angles: the tested patches, less the training mean, and the held-out components.
 
     Attributes:
+        steps: Which of the ring's angles.
         energy: (angle, exposure): each patch's squared length.
         probed: (angle, exposure, probe): patches times probes.
         coefficients: (angle, exposure, component): patches times components.
         overlaps: (angle, probe, component): probes times components.
     """
 
+    steps: slice
     energy: Array
     probed: Array
     coefficients: Array
@@ -44,32 +46,30 @@ def held_out_projections(
     `patches` is (angle * exposure, dimension) and centred, `probes` is (probe, dimension), and `counts` are
     the numbers of components at which the result will be cut.
     """
-    xp = array_namespace(patches)
+    xp, dtype = array_namespace(patches), basis.vectors.dtype
     total, held = patches.shape[0], (2 * holdout + 1) * exposures
-    probes = xp.astype(probes, basis.vectors.dtype)
-    rest = patches - xp.astype(basis.coordinates, probes.dtype) @ transposed(basis.vectors)
-    probed_rest = xp.astype(rest @ transposed(probes), xp.float64)
-    probed_basis = xp.astype(probes @ basis.vectors, xp.float64)
+    # The downdate needs a mean of exactly 0, or directions that the training set lacks seem to be in it.
+    coordinates = basis.coordinates - xp.mean(basis.coordinates, axis=0)
+    rest = patches - xp.astype(basis.coordinates, dtype) @ transposed(basis.vectors)
+    probed_rest, probed_basis = rest @ transposed(probes), probes @ basis.vectors
     solver = _Solver(basis.eigenvalues, _typical_eigenvalue(rest), total - held, min(counts), max(counts))
-    tested = xp.asarray(np.eye(exposures, held, holdout * exposures) + 1 / (total - held))  # rows of J
+    tested = xp.asarray(np.eye(exposures, held, holdout * exposures) + 1 / (total - held), dtype=dtype)  # J
     for first in range(0, total, BATCH * exposures):
         starts = range(0, min(BATCH * exposures, total - first), exposures)
-        rows = (first - holdout * exposures + np.arange(starts[-1] + held)) % total
-        windows = xp.asarray(rows[np.add.outer(starts, np.arange(held))].ravel())
-        inside, probed = (
-            xp.reshape(xp.take(table, windows, axis=0), (len(starts), held, table.shape[1]))
-            for table in (basis.coordinates, probed_rest)
-        )
-        nearby = xp.take(rest, xp.asarray(rows), axis=0)
+        rows = xp.asarray((first - holdout * exposures + np.arange(starts[-1] + held)) % total)
+        near, probed, nearby = (xp.take(table, rows, axis=0) for table in (coordinates, probed_rest, rest))
+        inside, probed = (xp.stack([table[i : i + held, :] for i in starts]) for table in (near, probed))
         gram = nearby @ transposed(nearby)
-        grams = [gram[start : start + held, start : start + held] for start in starts]
+        grams = [gram[i : i + held, i : i + held] for i in starts]
         within, beyond, images, mixing = solver.components(inside, grams)
         own = tested @ inside
+        outside = xp.sum(tested * transposed(_apply(grams, transposed(tested))), axis=2)
         yield Projections(
-            xp.sum(own**2, axis=2) + xp.sum(tested * transposed(_apply(grams, transposed(tested))), axis=2),
+            slice(first // exposures, first // exposures + len(starts)),
+            xp.sum(own**2, axis=2) + outside,
             own @ transposed(probed_basis) + tested @ probed,
-            tested @ images @ mixing,
-            (probed_basis @ within - transposed(probed) @ beyond) @ mixing,
+            xp.astype(tested @ images @ mixing, xp.float64),
+            xp.astype((probed_basis @ within - transposed(probed) @ beyond) @ mixing, xp.float64),
         )
 
 
@@ -89,43 +89,36 @@ class _Solver:
         Component k is `(vectors @ within - rest.T @ beyond) @ mixing[:, k]`. The `images` are the held-out
         patches times those vectors, before the mixing.
         """
-        xp = array_namespace(inside)
-        size = inside.shape[2]
-        count = min(self.most + WINDOW, size)
-        scatter = self.eigenvalues * xp.eye(size, dtype=xp.float64) - self._scatter(inside)
-        values, vectors = falling_eigh(scatter)
-        leading = values[:, None, :count]
+        xp, dtype = array_namespace(inside), grams[0].dtype
+        count = min(self.most + WINDOW, inside.shape[2])
+        scatter = self.eigenvalues * xp.eye(inside.shape[2], dtype=xp.float64) - self._scatter(inside)
+        values, vectors, inside = (xp.astype(a, dtype, copy=False) for a in (*falling_eigh(scatter), inside))
 
         # A direction that the training set lacks is no component: it may be the companion itself.
-        real = xp.astype(leading > ROUNDING * self.eigenvalues[0], xp.float64)
-        gaps = xp.maximum(leading - self.floor, xp.asarray(self.floor / 2)) + (1 - real)
-        within = vectors[..., :count] * real
-        beyond = self._recentred(inside @ within) / gaps
+        leading = values[:, None, :count]
+        absent = xp.astype(leading <= ROUNDING * self.eigenvalues[0], dtype)
+        within, spare = vectors[..., :count] * (1 - absent), vectors[..., count:]
+
+        def gap(below: Array) -> Array:
+            return xp.maximum(leading - below, GUARD * leading) + absent
+
+        # Each component leans out of the basis, and that in turn couples it to the spare ones.
+        beyond = self._recentred(inside @ within) / gap(self.floor)
         pulled = _apply(grams, beyond)
-
-        # The step out of the basis couples each component to the spare ones.
-        spare = vectors[..., count:]
         coupling = transposed(spare) @ (transposed(inside) @ self._recentred(pulled))
-        within = within + spare @ (
-            coupling / (xp.maximum(leading - values[:, count:, None], GUARD * leading) + (1 - real))
-        )
-        images = inside @ within
-        images, lengths = images - pulled, transposed(beyond) @ pulled
-        mixing = transposed(
-            xp.linalg.inv(
-                xp.linalg.cholesky(
-                    lengths + transposed(within) @ within + (1 - real) * xp.eye(count, dtype=xp.float64)
-                )
-            )
-        )
+        within = within + spare @ (coupling / gap(values[:, count:, None]))
+        images, lengths = inside @ within - pulled, transposed(beyond) @ pulled
+        products = lengths + transposed(within) @ within + absent * xp.eye(count, dtype=dtype)
+        mixing = transposed(_inverse(xp.linalg.cholesky(products)))
 
-        # Near the cut, neighbours are close enough for the first-order step to have mixed or swapped them.
+        # Near the cut, neighbours are close enough for those steps to have mixed or swapped them.
         settled = min(max(self.fewest - WINDOW, 0), count - 1)
         near = mixing[..., settled:]
-        part = within @ near
+        part = xp.astype(within @ near, xp.float64)
         scatter = (transposed(part) * self.eigenvalues) @ part - self._scatter(images @ near)
         turn = falling_eigh(scatter + self.floor * (transposed(near) @ lengths @ near))[1]
-        return within, beyond, images, xp.concat([mixing[..., :settled], near @ turn], axis=2)
+        mixing = xp.concat([mixing[..., :settled], near @ xp.astype(turn, dtype)], axis=2)
+        return within, beyond, images, mixing
 
     def _recentred(self, held: Array) -> Array:
         """JB."""
@@ -133,16 +126,26 @@ class _Solver:
 
     def _scatter(self, held: Array) -> Array:
         """B'JB."""
-        xp = array_namespace(held)
-        rows = xp.concat([held, xp.sum(held, axis=1, keepdims=True) / self.training**0.5], axis=1)
-        return transposed(rows) @ rows
+        total = array_namespace(held).sum(held, axis=1, keepdims=True)
+        return transposed(held) @ held + transposed(total) * (total / self.training)
 
 
 def _apply(grams: list[Array], columns: Array) -> Array:
     """Each Gram matrix times its columns. They are overlapping views, too large to be copied into a stack."""
     xp = array_namespace(columns)
-    columns = xp.broadcast_to(xp.astype(columns, grams[0].dtype), (len(grams), *columns.shape[-2:]))
-    return xp.astype(xp.stack([gram @ columns[i, ...] for i, gram in enumerate(grams)]), xp.float64)
+    columns = xp.broadcast_to(columns, (len(grams), *columns.shape[-2:]))
+    return xp.stack([gram @ columns[i, ...] for i, gram in enumerate(grams)])
+
+
+def _inverse(lower: Array) -> Array:
+    """Of lower triangular matrices, by halves: the array API's general inverse is several times slower."""
+    xp, half = array_namespace(lower), lower.shape[-1] // 2
+    if half < 16:
+        return xp.linalg.inv(lower)
+    top, bottom = _inverse(lower[..., :half, :half]), _inverse(lower[..., half:, half:])
+    corner = -bottom @ lower[..., half:, :half] @ top
+    halves = [xp.concat(row, axis=2) for row in ([top, xp.zeros_like(transposed(corner))], [corner, bottom])]
+    return xp.concat(halves, axis=1)
 
 
 def _typical_eigenvalue(patches: Array) -> float:

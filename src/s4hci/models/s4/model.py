@@ -1,4 +1,4 @@
-"""S4's settings, equation 1, and the fitted filter."""
+"""S4's settings, the fit of one ring, and the fitted filter."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,14 +11,13 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from s4hci.companion import throughput
-from s4hci.compute import Array, each, to_device, to_host
+from s4hci.compute import Array, each, to_host
 from s4hci.errors import InputError
-from s4hci.models.s4.basis import ROUNDING, basis_past, principal_components, transposed
-from s4hci.models.s4.holdout import Projections, held_out_projections
+from s4hci.models.s4.basis import basis_past, principal_components
+from s4hci.models.s4.holdout import held_out_projections
+from s4hci.models.s4.probes import Probes
 from s4hci.models.s4.rings import Ring, angle_count, masked_data, to_map
 from s4hci.prepare.scene import Scene
-
-UNMASKED = 0.95  # the share of a companion model's energy that must be on usable data for a frame to count
 
 
 class RingMaps(NamedTuple):
@@ -82,13 +81,15 @@ class S4:
                 )
         data = masked_data(scene)
         # The outer rings take longest, so they go first and the threads finish together.
-        fits = each(lambda d: self._fit_ring(self.ring(scene, d), data), separations[::-1], "Fitting S4")
+        fits = each(
+            lambda d: self._fit_ring(self.ring(scene, d), data, scene.fwhm), separations[::-1], "Fitting S4"
+        )
         return S4Filter(self, scene, dict(zip(separations, fits[::-1], strict=True)), self.counts[0])
 
     def ring(self, scene: Scene, separation: int) -> Ring:
         return Ring(scene.obs, separation, self.ring_width, self.patch_width)
 
-    def _fit_ring(self, ring: Ring, data: Array) -> RingFit:
+    def _fit_ring(self, ring: Ring, data: Array, fwhm: float) -> RingFit:
         xp = array_namespace(data)
         polar, known = ring.polar(data)
         angles, exposures, channels = polar.shape[:3]
@@ -101,33 +102,19 @@ class S4:
         patches = ring.patches(polar / unit)
 
         live = int(xp.count_nonzero(xp.any(known, axis=(0, 2, 3))))
-        cap = max(min((angles - 2 * holdout - 1) * live - 1, patches.shape[1] // 2), 1)
+        # In one channel a speckle has a companion's shape, so each resolution element is one freedom.
+        freedoms = patches.shape[1] if channels > 1 else round(len(ring.radii) / fwhm)
+        cap = max(min((angles - 2 * holdout - 1) * live - 1, freedoms // 2), 1)
         counts = [min(k, cap) for k in self.counts]
         basis = basis_past(patches, ceil(max(counts) * angles / (angles - 2 * holdout - 1)))
 
-        # The probes: the companion model in each channel, then each channel's middle sample.
         companion = ring.companion()
-        middle = np.outer(ring.offsets == 0, ring.radii == ring.separation)[:, None]
         peak = np.abs(companion).max() or 1.0
-        models, middles = (_by_channel(probe, channels) for probe in (companion / peak, middle))
-        known = xp.astype(ring.patches(known), xp.float32)
-        usable, seen = (
-            xp.reshape(
-                xp.astype(known @ transposed(p) > UNMASKED * xp.sum(p, axis=1), xp.float64), polar.shape[:3]
-            )
-            for p in (models**2, middles)
-        )
-
-        probes, first = xp.concat([models, middles]), 0
-        batches: list[list[tuple[Array, ...]]] = []
-        energies = xp.astype(xp.sum(models**2, axis=1), xp.float64)
-        for batch in held_out_projections(patches, basis, probes, exposures, holdout, counts):
-            here = slice(first, first := first + batch.energy.shape[0])
-            batches.append(
-                [_correlate(batch, k, energies, usable[here, ...], seen[here, ...]) for k in counts]
-            )
+        probes = Probes.of(ring, companion / peak, known)
+        batches = held_out_projections(patches, basis, probes.vectors, exposures, holdout, counts)
+        results = [[probes.correlate(batch, k) for k in counts] for batch in batches]
         maps = {}
-        for k, parts in zip(self.counts, zip(*batches, strict=True), strict=True):
+        for k, parts in zip(self.counts, zip(*results, strict=True), strict=True):
             scores, responses, residual = (to_host(xp.concat(part)) for part in zip(*parts, strict=True))
             maps[k] = RingMaps(scores * peak, responses * (peak**2 / unit), residual * unit)
         return RingFit(maps, cap, holdout, basis.sufficient)
@@ -203,28 +190,3 @@ class S4Filter:
 
     def _to_map(self, rings: list[np.ndarray]) -> np.ndarray:
         return to_map(self.scene, min(self.rings), rings)
-
-
-def _by_channel(patch: np.ndarray, channels: int) -> Array:
-    """(channel, dimension): an (offset, channel, radius) patch split into one vector per channel."""
-    return to_device((np.eye(channels)[:, None, :, None] * patch).reshape(channels, -1).astype("f4"))
-
-
-def _correlate(
-    batch: Projections, count: int, energies: Array, usable: Array, seen: Array
-) -> tuple[Array, ...]:
-    """Equation 1 by channel, its response, and the mean residual, after `count` components."""
-    xp = array_namespace(energies)
-    channels, count = energies.shape[0], min(count, batch.overlaps.shape[2])
-    coefficients, overlaps = batch.coefficients[..., :count], batch.overlaps[..., :count]
-    left = batch.probed - coefficients @ transposed(overlaps)
-    squares = batch.energy - xp.sum(coefficients**2, axis=2)
-    fitted = xp.astype(squares <= ROUNDING * batch.energy, xp.float64)  # exactly: nothing to normalise
-    weights = usable * ((1 - fitted) / xp.sqrt(xp.abs(squares) + fitted))[..., None]
-    absorbed = overlaps[:, :channels, :] @ transposed(overlaps[:, :channels, :])
-    surviving = energies * xp.eye(channels, dtype=xp.float64) - absorbed
-    return (
-        xp.sum(weights * left[..., :channels], axis=1),
-        surviving * (transposed(weights) @ usable),
-        xp.sum(seen * left[..., channels:], axis=1) / xp.clip(xp.sum(seen, axis=1), min=1.0),
-    )

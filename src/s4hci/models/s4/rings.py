@@ -95,17 +95,16 @@ class Ring:
 
 def to_map(scene: Scene, first: int, rings: Sequence[np.ndarray]) -> np.ndarray:
     """The inverse polar transform of (..., angle) values on rings from `first` outwards. It is 0 off them."""
-    count = 2 * rings[-1].shape[-1]  # so fine that the second interpolation in angle costs nothing
-
-    def refined(ring: np.ndarray) -> np.ndarray:
-        steps = np.arange(count) * ring.shape[-1] / count
-        return Sampler.at(steps, np.zeros(1), (1, ring.shape[-1]), wrap=True)(ring[..., None, :])
-
-    rows = [refined(ring) for ring in rings]
-    grid = np.stack([rows[0], *rows, rows[-1], rows[-1]], axis=-2)
-    row = np.abs(scene.offsets) - first
-    near = (row > -1) & (row < len(rings))
-    column = np.angle(scene.offsets[near]) * count / (2 * np.pi)
-    image = np.zeros((*grid.shape[:-2], *near.shape), grid.dtype)
-    image[..., near] = Sampler.at(column, 1 + row[near].clip(0, len(rings) - 1), grid.shape, wrap=True)(grid)
+    row, turn = np.abs(scene.offsets) - first, np.angle(scene.offsets) / (2 * np.pi)
+    image = np.zeros((*rings[0].shape[:-1], *row.shape))
+    spread = np.pad(np.eye(len(rings), dtype="f4"), [(0, 0), (1, 2)], "edge")  # the end rings stand in beyond
+    for index, ring in enumerate(rings):
+        near = (np.abs(row - index) < 2) & (row > -1) & (row < len(rings))
+        across = _cubic(spread[index], 1 + row[near].clip(0, len(rings) - 1))
+        image[..., near] += across * _cubic(ring, turn[near] * ring.shape[-1])
     return image
+
+
+def _cubic(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Interpolate along the last axis, which wraps round."""
+    return Sampler.at(places, np.zeros(1), (1, values.shape[-1]), wrap=True)(values[..., None, :])

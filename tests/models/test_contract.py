@@ -1,0 +1,117 @@
+"""What every speckle model promises to the code downstream."""
+
+from dataclasses import FrozenInstanceError, fields, replace
+
+import numpy as np
+import pytest
+from small_scenes import flat_source, small_scene, strongest, value_at
+
+from s4hci import KLIP, LOCI, PCA, S4
+from s4hci.companion import Source, template
+from s4hci.compute import using
+
+MODELS = [S4(components=20, ring_width=14, holdout=6), KLIP(), LOCI(), PCA()]
+PLACE = 5 + 12j
+SEQUENCES = {
+    "spectral": {},
+    "angular": {"channels": 1, "exposures": 12, "rotation": 80},
+    "combined": {"rotation": 40},
+    "mirrored": {"rotation": -40, "mirror": True, "north_offset": 70},
+    "off-centre": {"rotation": 40, "crop": True},
+    "one exposure": {"exposures": 1},
+}
+
+pytestmark = pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+
+
+def sequence(name, **changes):
+    settings = SEQUENCES[name] | changes
+    crop, scene = settings.pop("crop", False), small_scene(**settings)
+    if crop:  # frames that are neither square nor centred
+        obs = scene.obs.replace(data=scene.obs.data[..., 4:, :-2], center=(25, 21))
+        scene = replace(scene, obs=obs, searched=scene.searched[4:, :-2])
+    return scene
+
+
+def with_obs(scene, **changes):
+    return replace(scene, obs=scene.obs.replace(**changes))
+
+
+def test_settings_are_frozen_and_name_their_templates(model):
+    with pytest.raises(FrozenInstanceError):
+        setattr(model, fields(model)[0].name, None)
+    assert hash(model) == hash(replace(model))
+    assert [template(name, small_scene().obs).name for name in model.default_templates]
+
+
+@pytest.mark.parametrize("name", SEQUENCES)
+def test_a_companion_is_the_strongest_peak_at_its_place_on_the_sky(model, name):
+    scene = sequence(name)
+    fit = model.fit(scene.plus([flat_source(scene, PLACE, 1.5)]))
+    for cube in (fit.scores, fit.residual()):
+        assert cube.shape == scene.obs.data.shape[1:]
+        assert np.isfinite(cube).all()
+    assert abs(strongest(scene, fit.scores.sum(0)) - PLACE) <= 1
+    assert abs(strongest(scene, fit.residual().sum(0)) - PLACE) < 1.5
+    assert all(isinstance(note, str) for note in fit.notes)
+
+
+@pytest.mark.parametrize("name", ["spectral", "angular"])
+def test_the_response_is_what_a_refit_gives(model, name):
+    scene = sequence(name, separations=(8, 21), transmission=[(0, 0.0), (20, 0.8)])
+    spectra = np.array([np.ones_like(scene.obs.wavelengths), scene.obs.wavelengths**3])
+    fit, places = model.fit(scene), (13 + 3j, -16.5 - 8j)
+    response = fit.response(spectra)
+    assert response.shape == (2, *scene.searched.shape)
+    for spectrum, expected in zip(spectra, response, strict=True):
+        refit = model.fit(scene.plus(Source(place, 0.003 * spectrum) for place in places))
+        change = np.tensordot(spectrum, refit.scores - fit.scores, 1) / 0.003
+        ratios = [value_at(scene, change, place) / value_at(scene, expected, place) for place in places]
+        assert np.mean(ratios) == pytest.approx(1, abs=0.15)
+
+
+def test_added_sources_count_as_data_and_the_data_are_left_alone(model):
+    scene = small_scene(rotation=40)
+    planted, before = scene.plus([flat_source(scene, PLACE, 0.5)]), scene.obs.data.copy()
+    scores, expected = model.fit(planted).scores, model.fit(with_obs(scene, data=planted.data())).scores
+    np.testing.assert_allclose(scores, expected, atol=1e-3 * expected.std())
+    np.testing.assert_array_equal(scene.obs.data, before)
+
+
+def test_threads_do_not_change_the_result(model):
+    scene = small_scene(rotation=40)
+    with using(threads=2):
+        shared = model.fit(scene).scores
+    np.testing.assert_array_equal(shared, model.fit(scene).scores)
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1e12])
+def test_the_unit_of_flux_changes_neither_contrast_nor_residual(model, unit):
+    scene, flat = small_scene(), np.ones((1, 8))
+    fit = model.fit(scene)
+    scaled = model.fit(with_obs(scene, data=scene.obs.data * unit, psf=scene.obs.psf * unit))
+    contrast, same = (
+        f.scores.sum(0)[scene.searched] / f.response(flat)[0, scene.searched] for f in (fit, scaled)
+    )
+    assert np.std(same - contrast) < 0.05 * contrast.std()
+    assert np.std(scaled.residual() / unit - fit.residual()) < 0.05 * fit.residual().std()
+
+
+def test_masked_values_have_no_effect_and_make_no_peak(model):
+    scene = small_scene(rotation=20)
+    mask = np.zeros(scene.obs.data.shape, bool)
+    mask[..., :7, :] = mask[:, :, 20:25, 9:15] = mask[1, 3] = mask[:, 6] = mask[2] = True
+    source = [flat_source(scene, PLACE, 1.5)]
+    clean, spoilt = (
+        model.fit(with_obs(scene, mask=mask, data=np.where(mask, value, scene.obs.data)).plus(source))
+        for value in (0, 1e4)
+    )
+    np.testing.assert_allclose(spoilt.scores, clean.scores, atol=1e-3 * clean.scores.std())
+    assert abs(strongest(scene, spoilt.scores.sum(0)) - PLACE) < 0.5
+    assert not spoilt.scores[6].any()
+
+
+def test_a_single_frame_gives_finite_maps(model):
+    fit = model.fit(small_scene(exposures=1, channels=1))
+    assert fit.scores.any()
+    assert np.isfinite([fit.scores, fit.residual(), fit.response(np.ones((1, 1)))]).all()
