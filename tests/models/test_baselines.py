@@ -2,13 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from astropy.io import fits
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize
-from small_scenes import flat_source, small_scene, value_at
+from scipy import ndimage, optimize
+from small_scenes import flat_source, small_scene, strongest, value_at
 
-from s4hci import KLIP, LOCI, PCA, InputError
+from s4hci import KLIP, LOCI, PCA, InputError, Observation
 from s4hci.models.differential import Zone
+from s4hci.prepare import prepare
 
 seeds = st.integers(0, 1000)
 
@@ -98,3 +100,21 @@ def test_a_sequence_without_diversity_is_noted(model):
 def test_impossible_settings_are_refused(model, name, value):
     with pytest.raises(InputError, match=name):
         model(**{name: value}).fit(small_scene())
+
+
+@pytest.mark.parametrize("model", [KLIP(), LOCI(), PCA()])
+def test_beta_pic_b_is_the_strongest_peak_of_the_real_sequence(model, real_data):
+    cube, psf, angles = (
+        fits.getdata(real_data / "naco-beta-pic" / f"{n}.fits") for n in ("cube", "psf", "angles")
+    )
+    scene = prepare(Observation(cube, 3.8, psf, angles, center=(51.1, 51.0)))
+    fit = model.fit(scene)
+    assert (
+        abs(strongest(scene, fit.scores[0] * np.sqrt(ring_precision(scene, fit.scores[0]))) - (12 + 12j))
+        < 1.5
+    )
+
+
+def ring_precision(scene, image):
+    rings = np.abs(scene.offsets).astype(int) // 3
+    return 1 / (ndimage.median(image**2, rings, np.arange(rings.max() + 1))[rings] + 1e-30)

@@ -34,7 +34,7 @@ def difference(model, scene, steps):
     [
         ({}, 0),
         ({}, 3),
-        ({}, 100),
+        ({}, 2000),
         ({"noise": 1.0}, 0),
         ({"rotation": 50, "mirror": True}, 3),
         ({"channels": 6, "exposures": 12}, 0),
@@ -168,6 +168,16 @@ def test_a_ring_that_leaves_the_frame_still_finds_a_companion_in_a_corner():
     assert fit.response(np.ones((1, 8)))[0, 20, 40] == 0
 
 
+@pytest.mark.parametrize("height", [1e2, 1e4, 1e6])
+def test_one_outlier_that_fills_the_leading_components_leaves_finite_maps(height):
+    scene = small_scene(exposures=12, channels=1, noise=0, separations=(12, 12))
+    data = scene.obs.data.copy()
+    data[0, 0, 25, 37] = height
+    scores = S4(5, 4, 5, 3).fit(replace(scene, obs=scene.obs.replace(data=data))).scores
+    assert np.isfinite(scores).all()
+    assert scores.any()
+
+
 def test_blank_data_give_blank_maps():
     scene = small_scene()
     assert not SMALL.fit(replace(scene, obs=scene.obs.replace(data=0 * scene.obs.data))).scores.any()
@@ -183,6 +193,11 @@ def test_blank_data_give_blank_maps():
 def test_impossible_settings_are_refused(name, value):
     with pytest.raises(InputError, match=name):
         S4(**{name: value}).fit(small_scene())
+
+
+def test_patches_of_one_value_are_refused():
+    with pytest.raises(InputError, match="one value"):
+        S4(ring_width=1, patch_width=1).fit(small_scene(channels=1))
 
 
 def test_kappa_and_b_is_among_the_top_three_peaks_of_the_real_cube(real_data):

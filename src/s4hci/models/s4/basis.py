@@ -9,8 +9,8 @@ from s4hci.compute import Array, to_host
 
 ROUNDING = 1e-12  # of the largest eigenvalue: what lies below is the rounding of float32 patches
 DROP = 0.55  # the basis runs on until the eigenvalues have fallen by this factor past the cut
-SPARE = (30, 60, 200, 500)  # components past the cut: the fewest, and the sizes that are tried in turn
-SINGLE_RANGE = 3e4  # of the eigenvalues, beyond which float32 would leak the first components into the rest
+SPARE = (22, 60, 200, 500)  # components past the cut: the fewest, and the sizes that are tried in turn
+SINGLE_RANGE = 1e5  # of the eigenvalues, beyond which float32 would leak the first components into the rest
 OVERSAMPLING = 4 / 3  # the last vectors of a subspace iteration have not converged
 
 
@@ -53,10 +53,11 @@ def principal_components(patches: Array, count: int, passes: int = 3) -> Basis:
     if count >= min(patches.shape):
         count, passes = min(patches.shape), 2  # the subspace holds everything; a second pass mends rounding
     left = noise_like(patches, count)
-    for _ in range(passes):
-        right = _orthonormal(transposed(patches) @ left)[0]
-        left, eigenvalues, turn = _orthonormal(image := patches @ right)
-    return Basis(eigenvalues, right @ xp.astype(turn, patches.dtype), xp.astype(image, xp.float64) @ turn)
+    for remaining in reversed(range(passes)):
+        right = _orthonormal(transposed(patches) @ left)
+        left = _orthonormal(patches @ right) if remaining else xp.astype(patches @ right, xp.float64)
+    eigenvalues, turn = _right_singular(left)
+    return Basis(eigenvalues, right @ xp.astype(turn, patches.dtype), left @ turn)
 
 
 def basis_past(patches: Array, cut: int) -> Basis:
@@ -66,10 +67,10 @@ def basis_past(patches: Array, cut: int) -> Basis:
     for spare, passes in zip(SPARE[1:], (3, 4, 5), strict=True):
         basis = principal_components(patches, round((cut + spare) * OVERSAMPLING), passes)
         spectrum = to_host(basis.eigenvalues)
-        at_cut = spectrum[min(cut, len(spectrum) - 1)]
-        if patches.dtype == xp.float32 and spectrum[0] > SINGLE_RANGE * at_cut:
+        padded = np.pad(spectrum, (0, least))  # what is missing is rounding, or 0
+        if patches.dtype == xp.float32 and padded[0] > SINGLE_RANGE * padded[least]:
             return basis_past(xp.astype(patches, xp.float64), cut)
-        needed = max(least, int(np.sum(spectrum > DROP * at_cut)))
+        needed = max(least, int(np.sum(spectrum > DROP * padded[cut])))
         if needed <= cut + spare or len(spectrum) == min(patches.shape):
             break
     kept = min(needed, most, len(spectrum))
@@ -78,11 +79,17 @@ def basis_past(patches: Array, cut: int) -> Basis:
     )
 
 
-def _orthonormal(columns: Array) -> tuple[Array, Array, Array]:
-    """Left singular vectors, squared singular values and right vectors, less those of rounding."""
+def _right_singular(columns: Array) -> tuple[Array, Array]:
+    """The squared singular values and the right singular vectors, less those of rounding."""
     xp = array_namespace(columns)
     double = xp.astype(columns, xp.float64, copy=False)
     values, turn = falling_eigh(transposed(double) @ double)
     rank = int(xp.count_nonzero(values > ROUNDING * values[0]))
-    values, turn = values[:rank], turn[:, :rank]
-    return xp.astype(double @ (turn / xp.sqrt(values)), columns.dtype, copy=False), values, turn
+    return values[:rank], turn[:, :rank]
+
+
+def _orthonormal(columns: Array) -> Array:
+    """The left singular vectors, from a small Gram matrix: several times faster than QR."""
+    xp = array_namespace(columns)
+    values, turn = _right_singular(columns)
+    return columns @ xp.astype(turn / xp.sqrt(values), columns.dtype)

@@ -15,8 +15,8 @@ from s4hci.compute import Array
 from s4hci.models.s4.basis import ROUNDING, Basis, falling_eigh, noise_like, transposed
 
 BATCH = 20  # angles solved together
-GUARD = 0.1  # of an eigenvalue: the least gap that a perturbation is divided by
-WINDOW = 15  # components on each side of the cut that are sorted again after the perturbation
+GUARD = 0.05  # of two eigenvalues' sum: the least gap that a perturbation is divided by
+WINDOW = 10  # components on each side of the cut that are sorted again after the perturbation
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,10 @@ def held_out_projections(
     """
     xp, dtype = array_namespace(patches), basis.vectors.dtype
     total, held = patches.shape[0], (2 * holdout + 1) * exposures
-    # The downdate needs a mean of exactly 0, or directions that the training set lacks seem to be in it.
-    coordinates = basis.coordinates - xp.mean(basis.coordinates, axis=0)
     rest = patches - xp.astype(basis.coordinates, dtype) @ transposed(basis.vectors)
+    # The downdate needs a mean of exactly 0: beside a bright source, rounding would pass for components.
+    coordinates = basis.coordinates - xp.mean(basis.coordinates, axis=0)
+    rest -= xp.mean(rest, axis=0)
     probed_rest, probed_basis = rest @ transposed(probes), probes @ basis.vectors
     solver = _Solver(basis.eigenvalues, _typical_eigenvalue(rest), total - held, min(counts), max(counts))
     tested = xp.asarray(np.eye(exposures, held, holdout * exposures) + 1 / (total - held), dtype=dtype)  # J
@@ -100,7 +101,7 @@ class _Solver:
         within, spare = vectors[..., :count] * (1 - absent), vectors[..., count:]
 
         def gap(below: Array) -> Array:
-            return xp.maximum(leading - below, GUARD * leading) + absent
+            return xp.maximum(leading - below, GUARD * (leading + abs(below))) + absent
 
         # Each component leans out of the basis, and that in turn couples it to the spare ones.
         beyond = self._recentred(inside @ within) / gap(self.floor)

@@ -79,6 +79,10 @@ class S4:
                     f"S4's {name} of {getattr(self, name)} px does not fit in the outermost ring, which is "
                     f"{angles} px round; give a smaller one, or search farther out."
                 )
+        if self.ring_width * self.patch_width * len(scene.obs.wavelengths) == 1:
+            raise InputError(
+                "S4's patches would hold one value, which nothing can model; give a larger ring_width."
+            )
         data = masked_data(scene)
         # The outer rings take longest, so they go first and the threads finish together.
         fits = each(
