@@ -18,8 +18,12 @@ _HOMES = {
     "LOCI": "models.loci",
     "PCA": "models.pca",
     "simulate": "simulation",
-    "detect": "pipeline",
-    "inject": "pipeline",
+    "detect": "pipeline.detecting",
+    "inject": "pipeline.detecting",
+    "limits": "pipeline.limiting",
+    "characterize": "pipeline.characterizing",
+    "run": "pipeline.running",
+    "load": "report.storage",
 }
 __all__ = list(_HOMES)
 

@@ -39,6 +39,13 @@ class Sampler:
         columns = xp.matrix_transpose(xp.reshape(images, (prod(stack), prod(self.source))))
         return xp.reshape(xp.matrix_transpose(sparse_product(self.matrix, columns)), (*stack, *self.target))
 
+    def leading(self, values: Array) -> Array:
+        """The same map from (*source, ...) to (*target, ...), which needs no transposed copies."""
+        xp = array_namespace(values)
+        stack = values.shape[len(self.source) :]
+        columns = xp.reshape(values, (prod(self.source), prod(stack)))
+        return xp.reshape(sparse_product(self.matrix, columns), (*self.target, *stack))
+
     @property
     def T(self) -> "Sampler":
         return Sampler(self.matrix.T, self.target, self.source)

@@ -1,34 +1,62 @@
 """A filter's response, measured by refitting with faint sources planted."""
 
 import numpy as np
-from scipy import ndimage
 
 from s4hci.companion import Source, throughput
-from s4hci.geometry import Sampler
 from s4hci.models.protocol import Model
 from s4hci.prepare.scene import Scene
 
+PROBES = 20  # for each template
 GOLDEN_TURN = np.pi * (3 - np.sqrt(5))
+FAINTNESS = 0.003  # a probe's peak, over the speckles' scatter round its ring
+SMOOTHING = 0.12  # of the separation: the width over which probes are averaged
 
 
 def probed_response(
     model: Model, scene: Scene, scores: np.ndarray, spectra: np.ndarray, gain: np.ndarray | None = None
 ) -> np.ndarray:
-    """`Filter.response` from one refit. `gain` (template, y, x) is any part of it that is known already."""
+    """`Filter.response` from one refit. `gain` (template, y, x) is any part of it that is known already.
+
+    The probes lie on a spiral, and alternate in sign so that their side lobes cancel on average.
+    """
     obs, radius = scene.obs, np.abs(scene.offsets)
     assert obs.psf is not None
     gain = np.ones((len(spectra), 1, 1)) * throughput(obs, radius) * (1 if gain is None else gain)
-    count = 24 * len(spectra)
-    places = np.geomspace(*scene.separations, count) * np.exp(1j * GOLDEN_TURN * np.arange(count))
-    kinds = np.arange(count) % len(spectra)
-    image = obs.data[0].sum(0)
-    level = np.array([image[np.abs(radius - r) < 1].std() for r in np.abs(places)])
-    flux = 0.01 * level / (spectra @ obs.psf.max((1, 2)))[kinds]
-    probes = [Source(p, f * spectra[k]) for p, f, k in zip(places, flux, kinds, strict=True)]
-    change = np.tensordot(spectra, model.fit(scene.plus(probes)).scores - scores, 1)
-    at = Sampler.at(obs.center[0] + places.real, obs.center[1] + places.imag, radius.shape)
-    ratio = (at(change) / np.maximum(at(gain), 1e-30))[kinds, np.arange(count)] / flux
-    profiles = [
-        ndimage.gaussian_filter1d(ratio[kinds == k], 1.5, mode="nearest") for k in range(len(spectra))
-    ]
-    return gain * np.array([np.interp(radius, np.abs(places[kinds == k]), p) for k, p in enumerate(profiles)])
+    rows, columns = _spiral(scene, PROBES * len(spectra))
+    places, turn = scene.offsets[rows, columns], np.arange(len(rows))
+    kinds, signs = turn % len(spectra), 1 - 2 * (turn // len(spectra) % 2)
+    image = obs.data[:: -(-len(obs.data) // 3)].sum(1)
+    scatter = np.array([image[:, np.abs(radius - r) < 1].std(1).max() for r in np.abs(places)])
+    flux = signs * FAINTNESS * scatter / np.abs(spectra @ obs.psf.max((1, 2)))[kinds]
+    probes = [Source(place, f * spectra[kind]) for place, f, kind in zip(places, flux, kinds, strict=True)]
+    change = np.tensordot(spectra, model.fit(scene.plus(probes)).scores - scores, 1)[kinds, rows, columns]
+    expected = flux * gain[kinds, rows, columns]
+    ratio = np.divide(change, expected, np.zeros(len(rows)), where=expected != 0)
+    grid = np.arange(radius.max() + 1)
+    profiles = [_smooth(np.abs(places[kinds == k]), ratio[kinds == k], grid) for k in range(len(spectra))]
+    return gain * np.array([np.interp(radius, grid, profile) for profile in profiles])
+
+
+def _spiral(scene: Scene, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Searched pixels nearest to a golden spiral, on which places of like separation lie far apart."""
+    rows, columns = np.nonzero(scene.searched)
+    places = scene.offsets[rows, columns]
+    radius = np.abs(places)
+    wanted = np.geomspace(max(radius.min(), 1), radius.max(), count)
+    chosen = []
+    for index, separation in enumerate(wanted):
+        ring = np.flatnonzero(np.abs(radius - separation) <= np.abs(radius - separation).min() + 0.7)
+        chosen.append(ring[np.abs(places[ring] - separation * np.exp(1j * GOLDEN_TURN * index)).argmin()])
+    return rows[chosen], columns[chosen]
+
+
+def _smooth(separations: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """A local straight line through the values' logarithms, for they rise steeply from the coronagraph."""
+    if values.max() <= 0:
+        return np.zeros_like(grid)
+    logs, at = np.log(values.clip(1e-3 * values.max())), np.log(np.maximum(separations, 1))
+    distance = at - np.log(np.maximum(grid, 1)).clip(at.min(), at.max())[:, None]
+    kernel = np.exp(-0.5 * (distance / SMOOTHING) ** 2) + 1e-12
+    s0, s1, s2 = ((kernel * distance**n).sum(1, keepdims=True) for n in range(3))
+    s2 = s2 + 0.05 * SMOOTHING**2 * s0
+    return np.exp(kernel * (s2 - s1 * distance) / (s0 * s2 - s1**2) @ logs)

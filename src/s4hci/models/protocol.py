@@ -1,6 +1,6 @@
 """What a speckle model must offer. Everything downstream uses only this."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -31,6 +31,18 @@ class Filter(Protocol):
 
     def residual(self) -> np.ndarray:
         """(channel, y, x): the data less the speckles, in the data's units, on the sky, mean of exposures."""
+
+
+@runtime_checkable
+class LinearFilter(Filter, Protocol):
+    """A filter that can be frozen, and so can tell one spectrum from another."""
+
+    def jacobian(self, offset: complex, spectra: np.ndarray) -> np.ndarray:
+        """(spectrum, channel): what a source with each spectrum adds to `scores` at its own place.
+
+        With the identity for `spectra`, this and the scores there are the normal equations of the source's
+        spectrum. The fit is frozen, so a refit would show somewhat less.
+        """
 
 
 class Model(Protocol):

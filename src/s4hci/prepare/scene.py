@@ -1,7 +1,8 @@
 """An observation made ready for a speckle model."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Scene:
         references: Other stars, on the same pixel grid and channels.
         scale: The power of two by which the data and the PSF were multiplied, to keep their squares within
             float32. It is 1 for data in everyday units, and never changes a contrast.
+        memo: Where a model keeps work that added sources do not change. `plus` and `minus` share it.
     """
 
     obs: Observation
@@ -36,9 +38,12 @@ class Scene:
     added: tuple[Source, ...] = ()
     references: tuple["Scene", ...] = ()
     scale: float = 1.0
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def plus(self, sources: Iterable[Source]) -> "Scene":
-        return replace(self, added=(*self.added, *sources))
+        scene = replace(self, added=(*self.added, *sources))
+        object.__setattr__(scene, "memo", self.memo)
+        return scene
 
     def minus(self, sources: Iterable[Source]) -> "Scene":
         return self.plus(-source for source in sources)

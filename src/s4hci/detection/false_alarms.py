@@ -1,0 +1,91 @@
+"""The chance that noise alone puts a peak this high anywhere in the search."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+from s4hci.detection.look import Look
+from s4hci.detection.noise import CLIP, RingNoise, profile_at
+
+DETECTION_LEVEL = 0.01
+LEAST_PROBABILITY = 1e-6  # no star's own data can vouch for less
+HEAVINESS = np.linspace(0.002, 0.2, 34)  # the tails that are considered, as 1 over Student's freedom
+USUAL_HEAVINESS = 0.01  # the mean of the exponential prior on it
+RIPPLES = 4  # null templates
+
+
+@dataclass(frozen=True, eq=False)
+class FalseAlarms:
+    """Counts peaks as in a smooth random field (Adler's Euler characteristic), under a fitted tail.
+
+    Attributes:
+        resels: Per template, the searched area times the root of the roughness's determinant.
+        likeness: Per template, its noise's greatest correlation with an earlier template's.
+        belief: The posterior probability of each tail in `HEAVINESS`.
+    """
+
+    resels: np.ndarray
+    likeness: np.ndarray
+    belief: np.ndarray
+
+    @classmethod
+    def of(cls, look: Look) -> "FalseAlarms":
+        density = np.sqrt(look.noise.roughness.prod(1))
+        resels = profile_at(density, look.separation[look.scene.searched]).sum(1)
+        correlation = look.correlation()
+        likeness = np.array([row[:i].max(initial=-1) for i, row in enumerate(correlation)])
+        return cls(resels, likeness.clip(-1, 1), _tail_belief(look, correlation))
+
+    def probability(self, significance: Any) -> Any:
+        """Averaged over the tails that the null maps allow, so that a far extrapolation is a cautious one."""
+        height = np.maximum(np.asarray(significance, float), 1)[..., None]
+        tail = special.stdtr(1 / HEAVINESS, -height / _SCALES)
+        gaussian = -special.ndtri(np.maximum(tail, 1e-300))
+        # A template adds the peaks that the one most like it has not already counted.
+        novel = special.erf(gaussian[..., None] * np.tan(np.arccos(self.likeness) / 2) / 2**0.5)
+        peaks = (novel @ self.resels) * gaussian * np.exp(-(gaussian**2) / 2) / (2 * np.pi) ** 1.5
+        return np.maximum(-np.expm1(-np.maximum(peaks, tail)) @ self.belief, LEAST_PROBABILITY)
+
+    def threshold(self, probability: float = DETECTION_LEVEL) -> float:
+        """The significance that has this false-alarm probability."""
+        low, high = 1.0, 1e4
+        if not self.probability(high) < probability < self.probability(low):
+            return low if probability >= self.probability(low) else np.inf
+        return optimize.brentq(lambda height: self.probability(height) - probability, low, high)
+
+
+def _tail_belief(look: Look, correlation: np.ndarray) -> np.ndarray:
+    """From maps that keep the noise and lose the companions.
+
+    They are the negative side of each template's map, and templates whose sign ripples along the spectrum.
+    """
+    nulls = [(-look.snr[:, look.empty], 0.5 * len(correlation) / (correlation**2).sum())]
+    channels = look.spectra.shape[1]
+    if ripples := min(RIPPLES, channels // 3):
+        waves = np.cos(np.pi * np.outer(np.arange(2, ripples + 2), np.arange(channels) + 0.5) / channels)
+        maps = np.tensordot(waves * look.spectra[0], look.filter.scores, 1)
+        noise = RingNoise.measure(maps, look.scene.offsets, look.empty, look.scene.fwhm)
+        nulls.append((np.abs(noise.normalise(maps, look.separation)[:, look.empty]), 0.7))
+    area = np.maximum(np.pi / np.sqrt(look.noise.roughness.prod(1)).mean(), 1)
+    counts = sum(
+        np.histogram(values.clip(max=_EDGES[-1] - 0.01), _EDGES)[0] * share for values, share in nulls
+    )
+    log_belief = _LOG_SHARES @ counts / area - HEAVINESS / USUAL_HEAVINESS
+    return special.softmax(log_belief)
+
+
+def _unit_scale(freedom: float) -> float:
+    """The scale of Student's law at which the clipped variance that normalises a map comes to 1."""
+    quantiles = (np.arange(200) + 0.5) / 400
+    student, normal = special.stdtrit(freedom, quantiles), special.ndtri(quantiles)
+    target = np.mean(normal.clip(-CLIP) ** 2)
+    return optimize.brentq(lambda scale: np.mean((scale * student).clip(-CLIP) ** 2) - target, 0.5, 1.1)
+
+
+_SCALES = np.array([_unit_scale(1 / heaviness) for heaviness in HEAVINESS])
+_EDGES = np.arange(0, 6.01, 0.25)
+_LOG_SHARES = np.log(
+    -np.diff(special.stdtr(1 / HEAVINESS[:, None], -np.append(_EDGES[:-1], np.inf) / _SCALES[:, None]))
+)

@@ -1,0 +1,1 @@
+"""Limits, positions and spectra. Nothing here knows a model by name."""

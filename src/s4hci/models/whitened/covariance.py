@@ -1,0 +1,109 @@
+"""The inverse covariance of a zone's Fourier coefficients, learnt from the coefficients themselves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from s4hci.compute import Array
+
+BORROWED = 3.0  # samples per dimension that a cell takes from the cells of like frequency
+RIDGE = 1.0  # the noise that is added to a covariance, per dimension per sample
+ROUNDING = 1e-6  # of the mean variance: float32 hides anything less
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A partition of the coefficients into runs that share one covariance.
+
+    Attributes:
+        edges: Where each run starts, and the last ends.
+        bands: Each run's spatial frequency, as a whole number.
+    """
+
+    edges: list[int]
+    bands: np.ndarray
+
+    def split(self, samples: Array) -> list[Array]:
+        """(sample, mode, channel) to one (mode, sample, channel) view per cell."""
+        xp = array_namespace(samples)
+        by_mode = xp.permute_dims(samples, (1, 0, 2))
+        return [by_mode[:, start:end, :] for start, end in zip(self.edges, self.edges[1:], strict=False)]
+
+
+@dataclass(frozen=True, eq=False)
+class Precision:
+    """Eigenmodes of the stacks, then one channel-by-channel matrix for each cell and mode.
+
+    Attributes:
+        modes: (stack, mode).
+        matrices: (cell, mode, channel, channel).
+        noise: (mode, channel): the variance that the other channels cannot predict.
+    """
+
+    cells: Cells
+    modes: Array
+    matrices: Array
+    noise: Array
+
+    @classmethod
+    def fit(cls, samples: Array, cells: Cells, missing: Array) -> "Precision":
+        """From (sample, stack, channel) coefficients, of which a share `missing` by channel was filled in."""
+        xp = array_namespace(samples)
+        stacks, channels = samples.shape[1:]
+        modes = _stack_modes(samples)
+        runs = cells.split(_mix(modes.T, samples))
+        scatter = xp.astype(xp.stack([xp.matrix_transpose(run) @ run for run in runs]), xp.float64)
+        counts = np.diff(cells.edges) / 2  # the window halves the number of independent samples
+        identity = xp.eye(channels, dtype=xp.float64)
+
+        whole = xp.sum(scatter, axis=0) / float(counts.sum())
+        least = ROUNDING * xp.linalg.trace(whole)[:, None] / channels + 1e-20
+        noise = 1 / xp.linalg.diagonal(xp.linalg.inv(whole + least[..., None] * identity))
+        noise = noise / max(1 - channels / float(counts.sum()), 0.2)
+        if channels == 1:  # then only the weaker modes show the noise
+            noise = xp.broadcast_to(xp.sort(noise, axis=0)[stacks // 2, :], noise.shape)
+
+        dimensions = max(channels, stacks / channels)
+        near = np.exp(-0.5 * (cells.bands[:, None] - cells.bands) ** 2)
+        borrowed = BORROWED * dimensions
+        pooling = (np.eye(len(counts)) + borrowed * near / (near @ counts)[:, None]) / (counts + borrowed)[
+            :, None
+        ]
+        covariance = xp.tensordot(xp.asarray(pooling), scatter, axes=1)
+        ridge = xp.asarray(RIDGE * dimensions / np.minimum(counts + borrowed, near @ counts))[:, None, None]
+        # Filled-in values carry no noise, and would otherwise be trusted the most.
+        diagonal = ridge * noise + missing * xp.max(noise, axis=1, keepdims=True) + least
+        matrices = xp.linalg.inv(covariance + diagonal[..., None] * identity)
+        return cls(cells, modes, xp.astype(matrices, xp.float32), xp.astype(noise, xp.float32))
+
+    def __call__(self, samples: Array, as_residual: bool = False) -> Array:
+        """The inverse covariance times the samples. `as_residual` scales it so that noise passes whole."""
+        xp = array_namespace(samples)
+        runs = self.cells.split(_mix(self.modes.T, samples))
+        white = xp.concat(
+            [xp.permute_dims(run @ self.matrices[i, ...], (1, 0, 2)) for i, run in enumerate(runs)]
+        )
+        return _mix(self.modes, white * self.noise if as_residual else white)
+
+    @property
+    def diagonal(self) -> Array:
+        """Per channel, the mean weight of a sample."""
+        xp = array_namespace(self.matrices)
+        shares = xp.asarray(np.diff(self.cells.edges) / self.cells.edges[-1], dtype=xp.float32)
+        return shares @ xp.mean(xp.linalg.diagonal(self.matrices), axis=1)
+
+
+def _stack_modes(samples: Array) -> Array:
+    xp = array_namespace(samples)
+    if samples.shape[1] == 1:
+        return xp.ones((1, 1), dtype=xp.float32)
+    by_stack = xp.reshape(xp.permute_dims(samples, (1, 0, 2)), (samples.shape[1], -1))
+    return xp.astype(xp.linalg.eigh(xp.astype(by_stack @ by_stack.T, xp.float64))[1], xp.float32)
+
+
+def _mix(matrix: Array, samples: Array) -> Array:
+    """A matrix applied along the stacks of (sample, stack, channel)."""
+    if samples.shape[1] == 1:
+        return samples
+    return (samples[..., 0] @ matrix.T)[..., None] if samples.shape[2] == 1 else matrix @ samples

@@ -1,0 +1,107 @@
+"""The frame in which speckles stand still: each channel rescaled to the same pixels per lambda/D."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from s4hci.geometry import Separable, rescale
+from s4hci.prepare.scene import Scene
+
+SAMPLING = 2.6  # pixels per lambda/D: above Nyquist, because evening out the noise makes harmonics
+MARGIN = 2  # detector pixels beside a mask or an edge that interpolation spoils
+REACH = 2.5  # lambda/D: how far from a companion its light still counts
+
+
+@dataclass(frozen=True, eq=False)
+class SpeckleFrame:
+    """Attributes:
+    center: (2, channel): the speckles' centre in the detector.
+    steps: Per channel, the size of a pixel here, in the detector's.
+    radii: The least and greatest in use, in pixels here.
+    quality: (channel, y, x) in the detector: 1 for a sound pixel, down to 0 for a useless one.
+    mask_radius: The coronagraph's, in the detector's pixels.
+    """
+
+    center: np.ndarray
+    steps: np.ndarray
+    radii: tuple[float, float]
+    quality: np.ndarray
+    mask_radius: float
+
+    @classmethod
+    def of(cls, scene: Scene, masked: np.ndarray) -> "SpeckleFrame":
+        obs, steps = scene.obs, scene.resolution / SAMPLING
+        assert obs.mask_radius is not None
+        quality = np.zeros(masked.shape, "f4")
+        quality[:, MARGIN:-MARGIN, MARGIN:-MARGIN] = 1
+        if masked.any():
+            quality *= ~ndimage.maximum_filter(masked, (1, 2 * MARGIN + 1, 2 * MARGIN + 1))
+        if obs.variance is not None:
+            quality *= _steadiness(np.broadcast_to(obs.variance, obs.data.shape), masked, scene.fwhm)
+        inner = max(scene.separations[0] / steps.max() - REACH * SAMPLING, obs.mask_radius / steps.max(), 1)
+        edge = np.abs(scene.offsets)[quality.any(0)].max(initial=0)
+        outer = min(scene.separations[1] / steps.min() + REACH * SAMPLING, edge / steps.min())
+        return cls(np.outer(obs.center, np.ones_like(steps)), steps, (inner, outer), quality, obs.mask_radius)
+
+    @property
+    def size(self) -> int:
+        return 2 * int(self.radii[1]) + 5
+
+    @cached_property
+    def zoom(self) -> Separable:
+        """From the detector to here."""
+        return rescale(self.quality.shape, self.center[..., None], self.steps, self.size)
+
+    def weights(self, places: np.ndarray) -> np.ndarray:
+        """(..., channel): the quality of the data at complex offsets from the star, in pixels here."""
+        steps, (channels, height, width) = self.steps.astype("f4"), self.quality.shape
+        x, y = (
+            (part.astype("f4")[..., None] * steps + (middle + 0.5).astype("f4"))
+            .clip(0, size - 1)
+            .astype("i4")
+            for part, middle, size in zip(
+                (places.real, places.imag), self.center, (width, height), strict=True
+            )
+        )
+        clear = np.abs(places)[..., None] > (self.mask_radius + 0.5) / steps
+        return self.quality.take((np.arange(channels, dtype="i4") * height + y) * width + x) * clear
+
+    def registered(self, images: np.ndarray, usable: np.ndarray) -> "SpeckleFrame":
+        """With each channel's scale and centre fitted to the speckles in (channel, y, x) `images` here.
+
+        Stated wavelengths are a little off, and telluric bands shift the effective ones. Unfitted, that
+        jitter from channel to channel looks like a companion.
+        """
+        channels, axis = len(images), np.arange(self.size, dtype="f4") - (self.size - 1) / 2
+        pattern = (images * usable).sum(0) / np.maximum(usable.sum(0), 1)
+        along_y, along_x = (
+            ndimage.correlate1d(pattern, [1 / 12, -2 / 3, 0, 2 / 3, -1 / 12], a) for a in (0, 1)
+        )
+        outward = along_x * axis + along_y * axis[:, None]
+        design = np.stack([along_x, along_y, outward, pattern]).reshape(4, -1)
+        inside = usable & ndimage.minimum_filter(usable.sum(0) > channels / 3, 5)
+        weighted = design * inside.reshape(channels, 1, -1)
+        normal = (weighted @ design.T).astype(float)
+        fit = (np.linalg.pinv(normal, hermitian=True) @ (weighted @ images.reshape(channels, -1, 1)))[..., 0]
+        # A channel that the pattern does not describe keeps its stated place.
+        explained = np.einsum("ci,cij,cj->c", fit, normal, fit)
+        trusted = (explained > 0.5 * (images**2 * inside).sum((1, 2))) & (fit[:, 3] > 0)
+        if trusted.sum() < 3:
+            return self
+        motion = np.where(trusted[:, None], -fit[:, :3] / np.where(trusted, fit[:, 3], 1)[:, None], 0)
+        motion[trusted] -= motion[trusted].mean(0)
+        return replace(
+            self, center=self.center + motion[:, :2].T * self.steps, steps=self.steps * (1 + motion[:, 2])
+        )
+
+
+def _steadiness(variance: np.ndarray, masked: np.ndarray, fwhm: float) -> np.ndarray:
+    """(channel, y, x): below 1 where the stated variance is far above its surroundings', as no speckle is."""
+    typical = np.mean(variance[:: -(-len(variance) // 8)], 0)
+    usable = ~masked & np.isfinite(typical) & (typical > 0)
+    logs = np.log(typical, np.zeros_like(typical), where=usable)
+    box = (1, 2 * round(2 * fwhm) + 1, 2 * round(2 * fwhm) + 1)
+    around = ndimage.uniform_filter(logs, box) / ndimage.uniform_filter(usable.astype("f4"), box).clip(1e-3)
+    return np.where(usable, np.exp(np.minimum(around + np.log(np.float32(10)) - logs, 0)), 1)

@@ -1,0 +1,1 @@
+"""The public steps. They prepare the data and choose the defaults."""

@@ -1,0 +1,83 @@
+"""`detect` and `inject`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from s4hci.companion import Companion, Template, template, with_sources
+from s4hci.compute import Progress, using
+from s4hci.detection import Detection, search, summarise
+from s4hci.errors import InputError
+from s4hci.models.protocol import Model
+from s4hci.models.whitened import WhitenedS4
+from s4hci.observation import Observation
+from s4hci.prepare import prepare, with_psf
+
+Templates = str | Sequence[Any] | Mapping[str, Any] | None
+
+
+def detect(
+    obs: Observation,
+    method: Model | None = None,
+    templates: Templates = None,
+    separations: tuple[Any, Any] | None = None,
+    *,
+    threads: int | None = None,
+    device: Any = None,
+    progress: Progress | None = None,
+) -> Detection:
+    """Search an observation for companions.
+
+    Args:
+        method: The speckle model; `WhitenedS4()` by default.
+        templates: The spectra to search for, as a list or by name in a dict. Each is "flat", "white", a
+            type from "L0" to "T9", a contrast per channel, or rows of microns and flux.
+        separations: The least and greatest to search, in pixels; by default the whole field.
+        threads: How many to use; by default one per core.
+        device: "cpu" or "cuda".
+        progress: Called with a stage's name, its steps done, and its steps in all.
+    """
+    method = _method(method)
+    with using(threads, device, progress):
+        scene = prepare(_observation(obs), separations)
+        bank = _bank(method.default_templates if templates is None else templates, scene.obs)
+        return summarise(search(method, scene, bank))
+
+
+def inject(obs: Observation, companions: Companion | Iterable[Companion]) -> Observation:
+    """A copy of the observation with companions added, by the forward model that detection uses."""
+    with using():
+        ready = with_psf(_observation(obs))
+        companions = [companions] if isinstance(companions, Companion) else companions
+        return ready.replace(data=with_sources(ready, [companion.source(ready) for companion in companions]))
+
+
+def _observation(obs: Any) -> Observation:
+    if not isinstance(obs, Observation):
+        raise InputError(f"A {type(obs).__name__} was given; give an Observation, such as `read` returns.")
+    return obs
+
+
+def _method(method: Any) -> Model:
+    if method is None:
+        return WhitenedS4()
+    if isinstance(method, type) or not hasattr(method, "fit"):
+        raise InputError(f"The method {method!r} is not a speckle model; give one such as s4hci.S4().")
+    return method
+
+
+def _bank(templates: Any, obs: Observation) -> list[Template]:
+    """The distinct templates: at one wavelength all are the same."""
+    if isinstance(templates, str | Template | np.ndarray):
+        templates = [templates]
+    if not isinstance(templates, Mapping):
+        templates = {f"user {number}": spectrum for number, spectrum in enumerate(templates, 1)}
+    bank: list[Template] = []
+    for name, spectrum in templates.items():
+        shape = template(spectrum, obs, name)
+        if not any(np.allclose(shape.contrast, other.contrast) for other in bank):
+            bank.append(shape)
+    if not bank:
+        raise InputError("No template was given; give at least one, such as 'flat'.")
+    return bank

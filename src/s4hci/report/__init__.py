@@ -1,0 +1,1 @@
+"""Figures, output files and the HTML page."""
