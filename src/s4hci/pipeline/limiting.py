@@ -1,0 +1,79 @@
+"""`limits`."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from s4hci.compute import Progress, using
+from s4hci.detection import DETECTION_LEVEL, Detection
+from s4hci.detection.false_alarms import LEAST_PROBABILITY
+from s4hci.errors import InputError
+from s4hci.measure.limits import Limits, measure_limits
+from s4hci.models.protocol import Model
+from s4hci.observation import Observation
+from s4hci.pipeline.detecting import Templates, _observation, detect
+
+
+def limits(
+    obs: Observation,
+    method: Model | None = None,
+    templates: Templates = None,
+    separations: tuple[Any, Any] | None = None,
+    *,
+    found: Detection | None = None,
+    false_alarm_probability: float = DETECTION_LEVEL,
+    threads: int | None = None,
+    device: Any = None,
+    progress: Progress | None = None,
+) -> Limits:
+    """How faint a companion `detect` would find: a 5 sigma curve and map, and the completeness.
+
+    The arguments are those of `detect`, and:
+
+    Args:
+        found: What `detect` returned for this observation, to save searching again. It decides the method
+            and the templates.
+        false_alarm_probability: Over the whole search, at which the completeness is stated.
+    """
+    obs = _observation(obs)
+    if not (
+        isinstance(false_alarm_probability, Real) and LEAST_PROBABILITY < float(false_alarm_probability) < 1
+    ):
+        raise InputError(
+            f"false_alarm_probability is {false_alarm_probability!r}; give a number between "
+            f"{LEAST_PROBABILITY:g} and 1, such as {DETECTION_LEVEL}."
+        )
+    span = None if separations is None else _span(obs, separations)
+    with using(threads, device, progress):
+        if found is None:
+            # No search can be made under the mask, but the answer there is NaN and not an error.
+            hidden = span is not None and span[1] <= (obs.mask_radius or 0)
+            found = detect(obs, method, templates, None if hidden else span)
+        else:
+            _require_match(found, obs, method, templates)
+        assert found.search is not None
+        searched, corner = found.search.scene.separations, found.search.look.separation.max()
+        least, greatest = span or (1.0, searched[1])
+        return measure_limits(found, (least, min(greatest, max(corner, least))), false_alarm_probability)
+
+
+def _span(obs: Observation, separations: Any) -> tuple[float, float]:
+    listed = np.iterable(separations) and not isinstance(separations, str)
+    pair = [obs.pixels(length) for length in separations] if listed else []
+    if len(pair) != 2 or any(np.ndim(length) for length in pair) or not 0 <= pair[0] < pair[1]:
+        raise InputError(f"separations is {separations}; give the least and the greatest, in that order.")
+    return float(pair[0]), float(pair[1])
+
+
+def _require_match(found: Any, obs: Observation, method: Any, templates: Any) -> None:
+    if not isinstance(found, Detection) or found.search is None:
+        raise InputError(
+            "found holds no fitted model, as a saved detection does not; give what `detect` returned, or "
+            "leave it out."
+        )
+    if method is not None or templates is not None:
+        raise InputError("found already decides the method and the templates; leave out either it or them.")
+    searched = found.search.scene.obs
+    if searched.data.shape != obs.data.shape or searched.name != obs.name:
+        raise InputError("found is the search of another observation; give this one's, or leave it out.")
