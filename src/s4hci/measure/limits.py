@@ -177,7 +177,6 @@ def _notes(curve: QTable, companions: int) -> tuple[str, ...]:
             f"{stated['separation'][stated['near_mask']].max():.0f} px may be too deep."
         )
     if np.any(stated["coverage"] < 0.9):
-        notes.append(
-            f"The limits hold for searched places, which are as little as {stated['coverage'].min():.0%} of a ring."
-        )
+        least = stated["coverage"].min()
+        notes.append(f"The limits hold for searched places, which are as little as {least:.0%} of a ring.")
     return tuple(notes)

@@ -19,7 +19,7 @@ STRENGTH = 0.5  # a probe's expected S/N
 SPACING = 3.0  # resolution elements between the probes of one refit
 MOST_PROBES = 80  # in one refit
 SMOOTHING = 0.15  # of the separation: the width over which probes are averaged
-LEAST_THROUGHPUT = 0.003
+LEAST_THROUGHPUT = -1.0
 
 
 @dataclass(frozen=True, eq=False)
