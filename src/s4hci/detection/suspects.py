@@ -73,7 +73,7 @@ def _new_suspects(look: Look, known: list[Suspect], unsettled: float) -> list[Su
 
 
 def leftovers(suspects: list[Suspect], offset: complex | np.ndarray, fwhm: float) -> np.ndarray:
-    """The sigmas that an imperfect PSF leaves of these sources at a place: a tenth of each, fading outward."""
+    """The sigmas that an imperfect PSF leaves of these sources at a place: a tenth, fading outward."""
     terms = [
         0.1 * s.snr * (1 + (np.abs(offset - s.source.offset) / (1.5 * fwhm)) ** 2) ** -1.5 for s in suspects
     ]

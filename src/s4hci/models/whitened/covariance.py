@@ -62,7 +62,7 @@ class Precision:
         noise = 1 / xp.linalg.diagonal(xp.linalg.inv(whole + least[..., None] * identity))
         noise = noise / max(1 - channels / float(counts.sum()), 0.2)
         if channels == 1:  # then only the weaker modes show the noise
-            noise = xp.broadcast_to(xp.sort(noise, axis=0)[stacks // 2, :], noise.shape)
+            noise = xp.broadcast_to(_median(noise, axis=0), noise.shape)
 
         dimensions = max(channels, stacks / channels)
         near = np.exp(-0.5 * (cells.bands[:, None] - cells.bands) ** 2)
@@ -73,7 +73,9 @@ class Precision:
         covariance = xp.tensordot(xp.asarray(pooling), scatter, axes=1)
         ridge = xp.asarray(RIDGE * dimensions / np.minimum(counts + borrowed, near @ counts))[:, None, None]
         # Filled-in values carry no noise, and would otherwise be trusted the most.
-        diagonal = ridge * noise + missing * xp.max(noise, axis=1, keepdims=True) + least
+        seen = xp.clip(1 - missing, 0.1, 1.0)
+        unseen = missing * xp.maximum(noise / seen, _median(noise / seen, axis=1))
+        diagonal = ridge * noise + unseen + least
         matrices = xp.linalg.inv(covariance + diagonal[..., None] * identity)
         return cls(cells, modes, xp.astype(matrices, xp.float32), xp.astype(noise, xp.float32))
 
@@ -107,3 +109,8 @@ def _mix(matrix: Array, samples: Array) -> Array:
     if samples.shape[1] == 1:
         return samples
     return (samples[..., 0] @ matrix.T)[..., None] if samples.shape[2] == 1 else matrix @ samples
+
+
+def _median(values: Array, axis: int) -> Array:
+    xp = array_namespace(values)
+    return xp.take(xp.sort(values, axis=axis), xp.asarray([values.shape[axis] // 2]), axis=axis)

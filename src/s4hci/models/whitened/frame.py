@@ -11,6 +11,8 @@ from s4hci.prepare.scene import Scene
 
 SAMPLING = 2.6  # pixels per lambda/D: above Nyquist, because evening out the noise makes harmonics
 MARGIN = 2  # detector pixels beside a mask or an edge that interpolation spoils
+SPOT_REACH = 5.0  # lambda/D
+LEAST_SEEN = 0.35  # without rotation, fewer of the channels than this cannot tell a speckle from a companion
 REACH = 2.5  # lambda/D: how far from a companion its light still counts
 
 
@@ -22,6 +24,8 @@ class SpeckleFrame:
     radii: The least and greatest in use, in pixels here.
     quality: (channel, y, x) in the detector: 1 for a sound pixel, down to 0 for a useless one.
     mask_radius: The coronagraph's, in the detector's pixels.
+    spots: The satellite spots, as complex offsets here.
+    least_seen: The share of the channels that must see a speckle, for any of them to be used.
     """
 
     center: np.ndarray
@@ -29,9 +33,11 @@ class SpeckleFrame:
     radii: tuple[float, float]
     quality: np.ndarray
     mask_radius: float
+    spots: np.ndarray
+    least_seen: float
 
     @classmethod
-    def of(cls, scene: Scene, masked: np.ndarray) -> "SpeckleFrame":
+    def of(cls, scene: Scene, masked: np.ndarray, spectral_only: bool) -> "SpeckleFrame":
         obs, steps = scene.obs, scene.resolution / SAMPLING
         assert obs.mask_radius is not None
         quality = np.zeros(masked.shape, "f4")
@@ -43,7 +49,11 @@ class SpeckleFrame:
         inner = max(scene.separations[0] / steps.max() - REACH * SAMPLING, obs.mask_radius / steps.max(), 1)
         edge = np.abs(scene.offsets)[quality.any(0)].max(initial=0)
         outer = min(scene.separations[1] / steps.min() + REACH * SAMPLING, edge / steps.min())
-        return cls(np.outer(obs.center, np.ones_like(steps)), steps, (inner, outer), quality, obs.mask_radius)
+        center, spots = np.outer(obs.center, np.ones_like(steps)), np.empty(0, complex)
+        if obs.spots is not None:
+            tracks = np.ma.masked_invalid((obs.spots - obs.center) @ (1, 1j) / steps[:, None])
+            spots = tracks.mean((0, 1)).compressed()
+        return cls(center, steps, (inner, outer), quality, obs.mask_radius, spots, LEAST_SEEN * spectral_only)
 
     @property
     def size(self) -> int:
@@ -66,7 +76,15 @@ class SpeckleFrame:
             )
         )
         clear = np.abs(places)[..., None] > (self.mask_radius + 0.5) / steps
-        return self.quality.take((np.arange(channels, dtype="i4") * height + y) * width + x) * clear
+        weights = self.quality.take((np.arange(channels, dtype="i4") * height + y) * width + x) * clear
+        # A spot stands still here, so the ragged rim of its masks would stand still too.
+        rim = (np.abs(places[..., None] - self.spots) < SPOT_REACH * SAMPLING).any(-1)
+        seen = (weights > 0).sum(-1) / self.live
+        return weights * (seen >= np.where(rim, 1, self.least_seen))[..., None]
+
+    @cached_property
+    def live(self) -> int:
+        return max(int(self.quality.any((1, 2)).sum()), 1)
 
     def registered(self, images: np.ndarray, usable: np.ndarray) -> "SpeckleFrame":
         """With each channel's scale and centre fitted to the speckles in (channel, y, x) `images` here.

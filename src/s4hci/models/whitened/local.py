@@ -7,7 +7,7 @@ from array_api_compat import array_namespace
 
 from s4hci.compute import Array
 
-TREND_RIDGE = (1e-3, 1e-2, 1e-1)  # noise over speckle variance, for a spectrum's level, slope and curvature
+TREND_RIDGE = (0.01, 1.0)  # on a speckle's level and slope: firm, so that a few channels cannot run away
 FLOW_MODES = 2
 FLOW_RIDGE = 0.5  # of the mean variance of the brightness
 FLOW_NEEDS = (8, 4)  # stacks and channels
@@ -18,7 +18,7 @@ class Infill:
     """Continues each speckle's smooth spectrum into the channels in which it is masked or off the field.
 
     Attributes:
-        trends: (channel, trend): polynomials in wavelength.
+        trends: (channel, trend): a constant, and a straight line in wavelength.
         solver: (radius, angle, trend, trend): the inverse normal matrix of the fit at each place.
         missing: (radius, angle, 1, channel).
     """
@@ -33,9 +33,9 @@ class Infill:
         if len(steps) == 1 or xp.all(weights == 1):
             return None
         logs = np.log(steps)
-        trends = np.polynomial.legendre.legvander(2 * (logs - logs.min()) / np.ptp(logs) - 1, 2)
+        trends = np.column_stack([np.ones_like(logs), 2 * (logs - logs.min()) / np.ptp(logs) - 1])
         pairs = xp.asarray((trends[:, :, None] * trends[:, None]).reshape(len(steps), -1))
-        normal = xp.reshape(xp.astype(weights, xp.float64) @ pairs, (*weights.shape[:2], 3, 3))
+        normal = xp.reshape(xp.astype(weights, xp.float64) @ pairs, (*weights.shape[:2], 2, 2))
         solver = xp.astype(xp.linalg.inv(normal + xp.asarray(np.diag(TREND_RIDGE))), xp.float32)
         return cls(xp.asarray(trends.astype("f4")), solver, 1 - weights[:, :, None, :])
 

@@ -51,7 +51,7 @@ class Plan:
         masked, patch = static_mask(obs)
         for other in scene.references:  # a star with other spots or another field would spoil the rest
             masked = masked | (static_mask(other.obs)[0] & (len(scene.references) < 3))
-        frame = SpeckleFrame.of(scene, masked)
+        frame = SpeckleFrame.of(scene, masked, spectral_only=len(stacks) == 1)
         places = offsets((frame.size,) * 2, ((frame.size - 1) / 2,) * 2)
         usable = np.moveaxis(frame.weights(places) > 0.5, -1, 0) & (np.abs(places) < frame.radii[1])
 
