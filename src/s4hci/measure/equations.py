@@ -1,0 +1,166 @@
+"""The equations that a source's spectrum and place must satisfy, and how they answer to a change of it.
+
+With the source out of the data, every channel's score at its place is zero, and the map for its spectrum is
+level there. The unknowns are scaled so that the equations' matrix is close to the identity.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from s4hci.companion import Source
+from s4hci.detection import Look
+from s4hci.detection.peaks import values_at
+from s4hci.models.protocol import LinearFilter
+
+DEAD = 1e-6  # of the best channel's weight: a channel with less holds no information
+STRAY = 0.3  # of its mean contrast: how far a spectrum is expected to stray from its template
+STRAY_LENGTH = 0.05  # and over what share of a wavelength
+STEP = 0.1  # pixels, for derivatives
+NUDGE = 0.3  # sigmas that are put back to measure the response of a refit
+NEAR = 4.0  # resolution elements, within which sources answer to each other
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """Of one source: one for each live channel, then, if it may move, one outward and one around.
+
+    Attributes:
+        live: Per channel, whether it holds information.
+        modes: (channel, mode): spectra to each of which the frozen filter gives one sigma, in its own mode.
+        sigma: The noise of the scores of one mode.
+        guide: The spectrum whose map gives the place. It is smoother than the fitted one, whose noise would
+            blur that map.
+        pace: The pixels that make about one sigma; 0 for a source that is held in place.
+        outward: The direction away from the star.
+    """
+
+    live: np.ndarray
+    modes: np.ndarray
+    sigma: float
+    guide: np.ndarray
+    pace: float
+    outward: complex
+
+    @classmethod
+    def of(cls, look: Look, source: Source, moves: bool, ring: np.ndarray) -> "Equations":
+        assert isinstance(look.filter, LinearFilter)
+        matrix = look.filter.jacobian(source.offset, np.eye(len(source.contrast)))
+        matrix, weights = (matrix + matrix.T) / 2, np.diag(matrix)
+        live = weights > DEAD * weights.max()
+        scale = weights[live] ** -0.5
+        gains, vectors = np.linalg.eigh(matrix[np.ix_(live, live)] * np.outer(scale, scale))
+        modes = np.zeros((len(live), live.sum()))
+        modes[live] = scale[:, None] * vectors / np.sqrt(gains.clip(DEAD))
+        sigma = float(
+            np.sqrt(
+                np.average(np.mean((modes.T @ look.filter.scores[:, ring > 0]) ** 2, 0), None, ring[ring > 0])
+            )
+        )
+        modes *= sigma
+        self = cls(live, modes, sigma, source.contrast * live, 0.0, source.offset / abs(source.offset))
+
+        microns = np.log(look.scene.obs.wavelengths)
+        likeness = np.exp(-np.abs(microns - microns[:, None]) / STRAY_LENGTH)
+        prior = (STRAY * source.contrast.mean()) ** 2 * likeness * np.outer(live, live)
+        left = modes @ self.read(look.filter.scores, look, source.offset)
+        guide = self.guide + prior @ np.linalg.solve(prior + modes @ modes.T + np.diag(~live), left)
+        if not moves:
+            return self
+        return replace(self, guide=guide, pace=0.4 * look.scene.fwhm / np.linalg.norm(self.unknowns(guide)))
+
+    @property
+    def size(self) -> int:
+        return self.modes.shape[1] + 2 * bool(self.pace)
+
+    def unknowns(self, spectrum: np.ndarray) -> np.ndarray:
+        """A spectrum, as amounts of the modes."""
+        return np.linalg.solve(self.modes[self.live], spectrum[self.live])
+
+    def sides(self, scores: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """(equation, ...), from (channel, ...) scores and their slopes outward plus i times around."""
+        slope = self.pace * (self.guide @ slopes)
+        sides = np.concatenate([self.modes.T @ scores, [slope.real, slope.imag]])
+        return sides[: self.size] / self.sigma**2
+
+    def read(self, scores: np.ndarray, look: Look, offset: complex) -> np.ndarray:
+        """The equations' sides, from (channel, y, x) scores."""
+        values, slopes = with_slopes(scores, *look.pixel(offset))
+        return self.sides(values, slopes / self.outward)
+
+    def moved(self, source: Source, step: np.ndarray) -> Source:
+        count = self.modes.shape[1]
+        move = complex(*step[count:]) * self.pace * self.outward
+        return Source(source.offset + move, source.contrast + self.modes @ step[:count])
+
+    def nudge(self, offset: complex, step: np.ndarray) -> list[Source]:
+        """The light that a small step adds, to first order."""
+        change = self.moved(Source(0, 0 * self.guide), step)
+        if not change.offset:
+            return [Source(offset, change.contrast)]
+        half, dipole = STEP * change.offset / abs(change.offset), self.guide * abs(change.offset) / (2 * STEP)
+        return [
+            Source(offset, change.contrast),
+            Source(offset + half, dipole),
+            Source(offset - half, -dipole),
+        ]
+
+    def probes(self) -> np.ndarray:
+        """(probe, unknown): orthonormal steps, along which the response of a refit matters most.
+
+        They are the source's own spectrum, the one in which its mean contrast is most in doubt, one that
+        samples all the other modes, and the two moves.
+        """
+        count = self.modes.shape[1]
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], count)
+        spectra = np.linalg.qr(np.column_stack([self.unknowns(self.guide), self.modes.sum(0), signs]))[0]
+        return linalg.block_diag(spectra.T, np.eye(self.size - count))
+
+
+def with_slopes(maps: np.ndarray, x: float, y: float) -> tuple[np.ndarray, np.ndarray]:
+    """Maps (..., y, x) at a place, and their slopes along x plus i times those along y."""
+    near = np.array([-STEP, 0, STEP])
+    grid = values_at(maps, x + near, y + near).astype(float)
+    slopes = grid[..., 1, 2] - grid[..., 1, 0] + 1j * (grid[..., 2, 1] - grid[..., 0, 1])
+    return grid[..., 1, 1], slopes / (2 * STEP)
+
+
+def response(look: Look, sources: Sequence[Source], equations: Sequence[Equations]) -> np.ndarray:
+    """(equation, unknown) of all the sources: their matrix when the model is refitted.
+
+    A refit learns from the source and so answers less than the frozen filter. A few steps of each source
+    are refitted; sources far apart share those refits.
+    """
+    offsets = np.array([source.offset for source in sources])
+    near = np.abs(offsets - offsets[:, None]) < NEAR * look.scene.fwhm
+    probes = [each.probes() for each in equations]
+    answers = [[np.zeros((len(steps), each.size)) for each in equations] for steps in probes]
+    for team in _teams(near @ near):
+        for index in range(max(len(probes[i]) for i in team)):
+            nudged = [i for i in team if index < len(probes[i])]
+            light = [s for i in nudged for s in equations[i].nudge(offsets[i], NUDGE * probes[i][index])]
+            change = (look.model.fit(look.scene.plus(light)).scores - look.filter.scores) / NUDGE
+            for i in nudged:
+                for j in np.flatnonzero(near[i]):
+                    answers[i][j][index] = equations[j].read(change, look, offsets[j])
+
+    steps, measured = linalg.block_diag(*probes).T, np.block(answers).T
+    # Steps that were not tried answer as the last spectrum did, which sampled them.
+    tried = [min(each.modes.shape[1], 3) - 1 for each in equations]
+    gains = [answers[i][i][last] @ probes[i][last] for i, last in enumerate(tried)]
+    rest = np.repeat(gains, [each.size for each in equations])
+    along, others = steps.T @ measured, np.eye(len(steps)) - steps @ steps.T
+    matrix = steps @ along @ steps.T + others @ (rest[:, None] * others) + 2 * others @ measured @ steps.T
+    gains, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    return (vectors * gains.clip(0.02)) @ vectors.T
+
+
+def _teams(clashes: np.ndarray) -> list[list[int]]:
+    """Few groups, with no clash inside any."""
+    teams: list[list[int]] = []
+    for index, row in enumerate(clashes):
+        team = next((team for team in teams if not row[team].any()), None)
+        teams.append([index]) if team is None else team.append(index)
+    return teams

@@ -1,0 +1,173 @@
+"""Files for the next tool: orbitize!, species, and ECSV for everyone else."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.table import QTable, Table
+
+from s4hci.errors import InputError
+from s4hci.measure.measurement import LIMIT_SIGMAS, Measurement
+
+FORMAT_VERSION = 1
+
+
+def spectrum_table(one: Measurement) -> QTable:
+    """A row for each channel. Its `meta` holds the position, the systematics and the notes."""
+    name = "relative_contrast" if one.relative else "contrast"
+    columns = {
+        "wavelength": (one.wavelengths * u.um, "of the channel or bin"),
+        name: (one.spectrum, "the star's flux is unknown" if one.relative else "over the star's flux"),
+        "error": (one.spectrum_error, "statistical; correlated between channels"),
+        "covariance": (one.spectrum_covariance, "statistical; this channel with each"),
+        "total_covariance": (one.total_covariance(), "with the error of the star's flux, if that is known"),
+    }
+    if not one.detected:
+        columns["upper_limit"] = (one.upper_limits, f"{LIMIT_SIGMAS:g} sigma, statistical")
+    if one.star_spectrum is not None and not one.relative:
+        flux, covariance = one.flux()
+        columns["flux"] = (flux, "the contrast times the star's spectrum")
+        columns["flux_error"] = (np.sqrt(covariance.diagonal()), "with the error of the star's flux")
+        columns["flux_covariance"] = (covariance, "with the error of the star's flux")
+    table = QTable({key: values for key, (values, _) in columns.items()})
+    for key, (_, description) in columns.items():
+        table[key].info.description = description
+    table.meta = {
+        "format_version": FORMAT_VERSION,
+        "name": one.name,
+        "instrument": one.instrument,
+        "epoch_mjd": one.epoch,
+        "detected": one.detected,
+        "significance": one.significance,
+        "position": _position(one),
+        "systematics": {k: {"error": v, "from": one.provenance[k]} for k, v in one.systematics.items()},
+        "notes": list(one.notes),
+    }
+    return table
+
+
+def write_ecsv(one: Measurement, path: str | PathLike[str], overwrite: bool = False) -> Path:
+    """Write `spectrum_table` as ECSV, which `QTable.read` reads back with its units."""
+    with _writing([Path(path)], overwrite):
+        spectrum_table(one).write(path, format="ascii.ecsv", overwrite=True)
+    return Path(path)
+
+
+def write_orbitize(
+    measurements: Measurement | Iterable[Measurement],
+    path: str | PathLike[str],
+    objects: int | Iterable[int] | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write a CSV for orbitize!, with a row for each measurement. Its errors include the systematics.
+
+    Args:
+        objects: Each row's companion, counted from 1. By default, measurements that all share one epoch
+            are different companions, and those that all differ in epoch are the same one.
+
+    Raises:
+        InputError: For a non-detection, or if North, the plate scale or the epoch is unknown.
+    """
+    rows = [measurements] if isinstance(measurements, Measurement) else list(measurements)
+    for one in rows:
+        _require_astrometry(one)
+    covariance = np.array([one.polar_covariance() for one in rows]).reshape(-1, 2, 2)
+    errors = np.sqrt(covariance.diagonal(0, 1, 2))
+    table = Table(
+        {
+            "epoch": [one.epoch for one in rows],
+            "object": _objects(rows, objects),
+            "sep": [one.separation_mas for one in rows],
+            "sep_err": errors[:, 0] * [one.pixel_scale for one in rows],
+            "pa": [one.position_angle for one in rows],
+            "pa_err": errors[:, 1],
+            "seppa_corr": covariance[:, 0, 1] / errors.prod(1),
+        }
+    )
+    with _writing([Path(path)], overwrite):
+        table.write(path, format="ascii.csv", overwrite=True)
+    return Path(path)
+
+
+def write_species(
+    one: Measurement, path: str | PathLike[str], star_spectrum: Any = None, overwrite: bool = False
+) -> tuple[Path, Path]:
+    """Write a spectrum and its covariance as text for species, and return their paths.
+
+    The covariance goes beside `path`, with "_covariance" added to the name. Both include the error of the
+    star's flux, and leave out the channels that hold no information.
+
+    Raises:
+        InputError: If the star's spectrum is unknown, or the contrasts are only relative.
+    """
+    flux, covariance = (part.value for part in one.flux(star_spectrum))
+    rows = np.array([i for i in np.argsort(one.wavelengths) if np.isfinite(flux[i])], int)
+    columns = np.column_stack([one.wavelengths, flux, np.sqrt(covariance.diagonal())])
+    paths = Path(path), Path(path).with_stem(f"{Path(path).stem}_covariance")
+    with _writing(paths, overwrite):
+        np.savetxt(paths[0], columns[rows], header="wavelength (um), flux and its error (W m-2 um-1)")
+        np.savetxt(paths[1], covariance[np.ix_(rows, rows)], header="covariance (W m-2 um-1)^2")
+    return paths
+
+
+def _position(one: Measurement) -> dict[str, Any]:
+    """Errors include the systematics that are known."""
+    separation, angle = np.sqrt(one.polar_covariance().diagonal()).tolist()
+    name = "position_angle" if one.oriented else "detector_angle"
+    position = {
+        "x": one.x,
+        "y": one.y,
+        "statistical_covariance_px2": one.position_covariance.tolist(),
+        "separation_px": one.separation,
+        "separation_error_px": separation,
+        f"{name}_deg": one.position_angle,
+        f"{name}_error_deg": angle,
+    }
+    if one.pixel_scale:
+        position |= {
+            "separation_mas": one.separation_mas,
+            "separation_error_mas": separation * one.pixel_scale,
+        }
+    return position
+
+
+def _require_astrometry(one: Measurement) -> None:
+    faults = {
+        "nothing was detected at that place; give only detections": not one.detected,
+        "North is unknown; give the observation its angles": not one.oriented,
+        "the plate scale is unknown; give the observation a pixel_scale": one.pixel_scale is None,
+        "the date is unknown; give the observation an epoch": one.epoch is None,
+    }
+    if found := [fault for fault, applies in faults.items() if applies]:
+        raise InputError(f"No file for orbitize! can be written: {', and '.join(found)}.")
+
+
+def _objects(rows: list[Measurement], objects: Any) -> np.ndarray:
+    epochs = len({one.epoch for one in rows})
+    if objects is None and epochs in (1, len(rows)):
+        objects = range(1, len(rows) + 1) if epochs == 1 else 1
+    numbers = np.array(list(objects) if isinstance(objects, Iterable) else [objects] * len(rows))
+    if numbers.shape != (len(rows),) or numbers.dtype.kind not in "iu" or numbers.min() < 1:
+        raise InputError(
+            f"It is unclear which companions the {len(rows)} measurements are of; give at least one "
+            "measurement, and `objects` with a whole number from 1 for each."
+        )
+    return numbers
+
+
+@contextmanager
+def _writing(paths: Iterable[Path], overwrite: bool) -> Iterator[None]:
+    for path in paths:
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists; give another name, or overwrite=True.")
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"{error.filename} cannot be written ({error.strerror}); give a file in a folder that exists and "
+            "that you may write to."
+        ) from error
