@@ -1,0 +1,45 @@
+"""The command `s4hci`, and the only code that prints.
+
+A command is a function in a module of its own, listed in `COMMANDS`. Modules here import the rest of the
+package inside their functions, so that `--help` does not wait for SciPy and Astropy.
+"""
+
+from typing import Annotated
+
+import typer
+
+from s4hci import __version__
+from s4hci.cli.command import command
+from s4hci.cli.detecting import detect
+from s4hci.cli.inspecting import inspect
+from s4hci.cli.simulating import simulate
+
+COMMANDS = (inspect, detect, simulate)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for function in COMMANDS:
+    app.command()(command(function))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"s4hci {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _s4hci(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find and measure faint planets in coronagraphic integral-field cubes."""
+
+
+def main() -> None:
+    app(prog_name="s4hci")

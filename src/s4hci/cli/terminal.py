@@ -1,0 +1,71 @@
+"""Printing. All text goes out as it is: nothing in it is markup."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from s4hci.report.text import peak_rows, printable, verdict
+
+
+def say(text: str = "") -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "replace").decode(encoding))
+
+
+def table(rows: Iterable[dict[str, str]], left: bool = False) -> None:
+    """Columns under their headings. A row stays on one line, however narrow the terminal, for grep's sake."""
+    cells = [{name: printable(cell) for name, cell in row.items()} for row in rows]
+    if not cells:
+        return
+    cells.insert(0, {name: name for name in cells[0]})
+    widths = {name: max(len(row[name]) for row in cells) for name in cells[0]}
+    for row in cells:
+        say("  ".join(f"{row[name]:{'<' if left else '>'}{n}}" for name, n in widths.items()).rstrip())
+
+
+def notes(texts: Iterable[str]) -> None:
+    for number, text in enumerate(texts):
+        if not number:
+            say()
+        say(f"Note: {text}")
+
+
+def peaks(found: Any) -> None:
+    """The verdict on a `Detection`, and its ranked peaks."""
+    say(f"{found.name + ': ' if found.name else ''}{verdict(found)}.")
+    say()
+    table(peak_rows(found))
+    say(f"A detection (*) has a false-alarm probability below 0.01, here from {found.threshold:.1f} sigma.")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Any]:
+    """A progress callback that keeps a bar on a terminal for each stage under way."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("left:"),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bars:
+        waiting, tasks = bars.add_task("Working", total=None), {}
+
+        def advance(stage: str, done: int, steps: int) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(printable(stage), total=steps)
+            bars.update(tasks[stage], completed=done, total=steps)
+            if done >= steps:
+                bars.remove_task(tasks.pop(stage))
+            bars.update(waiting, visible=not tasks)
+
+        yield advance

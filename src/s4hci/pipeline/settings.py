@@ -1,0 +1,235 @@
+"""Everything that decides a result's numbers, and its file."""
+
+import glob
+import hashlib
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+from astropy import units as u
+
+import s4hci
+from s4hci.companion import Template
+from s4hci.compute import each
+from s4hci.errors import InputError
+from s4hci.io import read, read_spectrum
+from s4hci.models.protocol import Model
+from s4hci.observation import Observation
+from s4hci.report.text import FORMAT, printable
+
+METHODS = {"whitened": "WhitenedS4", "s4": "S4", "klip": "KLIP", "loci": "LOCI", "pca": "PCA"}
+# What holds for every star that the instrument saw, and so also serves to read reference stars.
+OF_THE_INSTRUMENT = (
+    *("instrument", "axes", "hdu", "per_second", "wavelengths", "pixel_scale", "mask_radius", "diameter"),
+    *("transmission", "gain", "mirror"),
+)
+_WORDS = ("name", "instrument", "axes", "order", "hdu", "notes")  # keywords whose text is never a path
+_MOST_NUMBERS = 100_000  # in one array of a settings file
+_IN_MEMORY = {"in_memory": True}  # stands for what a settings file cannot hold
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """Attributes:
+    source: What `read` takes, or an `Observation`.
+    overrides: Keywords of `read`.
+    method, separations: As for `detect`.
+    templates: As for `detect`, or paths of spectra.
+    references: Other stars, each like `source`.
+    checksums: The SHA-256 that each input file had, by path.
+    """
+
+    source: Any = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    method: Model | None = None
+    templates: Any = None
+    separations: tuple[Any, Any] | None = None
+    references: tuple[Any, ...] = ()
+    checksums: Mapping[str, str] = field(default_factory=dict)
+
+    def updated(self, overrides: Mapping[str, Any], **changes: Any) -> "Settings":
+        """With whatever is not None changed. Other inputs are not held to the checksums."""
+        changes = {name: value for name, value in changes.items() if value is not None}
+        overrides = {name: value for name, value in overrides.items() if value is not None}
+        if "source" in changes:
+            changes["checksums"] = {}
+        return replace(self, overrides={**self.overrides, **overrides}, **changes)
+
+    def observation(self) -> Observation:
+        if self.source is None:
+            raise InputError("No input was given; give a file, a folder or a glob, or a settings file.")
+        return _observation(self.source, self.overrides)
+
+    def search(self) -> dict[str, Any]:
+        """The keywords of `detect`, with the spectra and the reference stars read."""
+        keywords = {"method": self.method, "separations": self.separations, "templates": self._bank()}
+        shared = {name: value for name, value in self.overrides.items() if name in OF_THE_INSTRUMENT}
+        stars = [s if isinstance(s, Observation) else read(s, **shared) for s in self.references]
+        return keywords | ({"references": stars} if stars else {})
+
+    def inputs(self, obs: Observation, references: Iterable[Observation] = ()) -> list[str]:
+        """Every file behind these observations and the templates."""
+        spectra = [spectrum for spectrum in self._spectra().values() if _is_file(spectrum)]
+        paths = [*obs.files, *(path for star in references for path in star.files), *spectra]
+        return list(dict.fromkeys(str(Path(path).expanduser().resolve()) for path in paths))
+
+    def verified(self, inputs: list[str]) -> "Settings":
+        """With the checksums of these files, which must agree with any that were recorded."""
+        now = checksums(inputs)
+        for path, digest in self.checksums.items():
+            if now.get(path, digest) != digest:
+                raise InputError(
+                    f"{path} has changed since the settings were saved, so the numbers would differ; restore "
+                    "it, or name the input files as well to use these settings on them as they are."
+                )
+        return replace(self, checksums=now)
+
+    def toml(self) -> str:
+        """The settings file, with absolute paths."""
+        content: dict[str, Any] = {"format_version": FORMAT, "s4hci_version": s4hci.__version__}
+        content |= {
+            "files": _absolute(self.source),
+            "references": [_absolute(star) for star in self.references],
+            "separations": self.separations,
+            "templates": {name: _absolute(s) if _is_file(s) else s for name, s in self._spectra().items()},
+            "method": _described(self.method),
+            "read": {k: v if k in _WORDS else _absolute(v) for k, v in self.overrides.items()},
+            "checksums": self.checksums,
+        }
+        return tomli_w.dumps(_plain(content))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Settings":
+        """From a settings file, or from the result's folder that holds one."""
+        path = Path(path).expanduser()
+        path = path / "settings.toml" if path.is_dir() else path
+        try:
+            content = tomllib.loads(path.read_text("utf-8-sig"))
+            if (version := content.pop("format_version", None)) != FORMAT:
+                raise ValueError(f"its format_version is {version}, and this s4hci reads {FORMAT}")
+            content.pop("s4hci_version", None)
+            content = _restored(content)
+            method = content.pop("method", {})
+            settings = cls(
+                content.pop("files", None),
+                dict(content.pop("read", {})),
+                method_named(method.pop("name", "whitened"), method),
+                content.pop("templates", None) or None,
+                content.pop("separations", None),
+                tuple(content.pop("references", ())),
+                dict(content.pop("checksums", {})),
+            )
+            if content:
+                raise ValueError(f"it has the unknown key {next(iter(content))!r}")
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+            raise InputError(
+                f"{path} is unusable as settings ({cause}); give one from `s4hci run`."
+            ) from error
+        return settings
+
+    def _spectra(self) -> dict[str, Any]:
+        """The templates by name. A file's name is its stem."""
+        given = self.templates
+        if given is None or isinstance(given, Mapping):
+            return dict(given or {})
+        spectra: dict[str, Any] = {}
+        several = not isinstance(given, str | PathLike | Template | np.ndarray)
+        for number, spectrum in enumerate(given if several else [given], 1):
+            name = spectrum if isinstance(spectrum, str) else getattr(spectrum, "name", f"user {number}")
+            name = Path(spectrum).stem if _is_file(spectrum) else name
+            spectra[f"{name} ({number})" if name in spectra else name] = spectrum
+        return spectra
+
+    def _bank(self) -> dict[str, Any] | None:
+        if self.templates is None:
+            return None
+        return {name: read_spectrum(s) if _is_file(s) else s for name, s in self._spectra().items()}
+
+
+def method_named(name: str, settings: Mapping[str, Any]) -> Model:
+    """One of `METHODS`, with these of its settings."""
+    if name.lower() not in METHODS:
+        raise InputError(f"The method {name!r} is unknown; give one of {', '.join(METHODS)}.")
+    model = getattr(s4hci, METHODS[name.lower()])
+    known = [setting.name for setting in fields(model)]
+    for setting in settings.keys() - known:
+        others = f"its settings are {', '.join(known)}" if known else "it has none"
+        raise InputError(f"The method {name} has no setting {setting} ({others}); leave it out.")
+    return model(**settings)
+
+
+def checksums(paths: list[str]) -> dict[str, str]:
+    def digest(path: str) -> str:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    paths = [path for path in paths if Path(path).is_file()]  # an Observation may outlive its files
+    return dict(zip(paths, each(digest, paths), strict=True))
+
+
+def _observation(source: Any, overrides: Mapping[str, Any]) -> Observation:
+    for name, value in {"input": source, **overrides}.items():
+        if isinstance(value, dict) and value == _IN_MEMORY:
+            raise InputError(f"The settings' {name} was given in memory, not as a file; give it again.")
+    if not isinstance(source, Observation):
+        return read(source, **overrides)
+    if overrides:
+        raise InputError(f"{', '.join(overrides)} can only override files; use the Observation's `replace`.")
+    return source
+
+
+def _is_file(spectrum: Any) -> bool:
+    """Names of templates, such as L5.5, have no slash and no letters after a dot."""
+    if not isinstance(spectrum, str):
+        return isinstance(spectrum, PathLike)
+    return Path(spectrum).name != spectrum or Path(spectrum).suffix[1:2].isalpha()
+
+
+def _described(method: Any) -> dict[str, Any]:
+    kind = "WhitenedS4" if method is None else type(method).__name__
+    name = next((name for name, known in METHODS.items() if known == kind), kind)
+    return {"name": name, **(asdict(method) if is_dataclass(method) else {})}  # type: ignore[arg-type]
+
+
+def _absolute(value: Any) -> Any:
+    """Text that names files, as a path that holds in any working directory."""
+    if isinstance(value, list | tuple):
+        return [_absolute(item) for item in value]
+    if not isinstance(value, str | PathLike):
+        return value
+    path = Path(value).expanduser()
+    if path.exists():
+        return str(path.absolute())
+    return str(glob.escape(str(Path.cwd())) / path) if glob.glob(str(path), recursive=True) else value  # noqa: PTH207
+
+
+def _plain(value: Any) -> Any:
+    """In the types that TOML has."""
+    if isinstance(value, Mapping):
+        return {_plain(name): _plain(item) for name, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Template):
+        return _plain(value.contrast)
+    if isinstance(value, np.ndarray | np.generic) and value.size <= _MOST_NUMBERS:
+        numbers = np.asarray(value).tolist()
+        return {"value": numbers, "unit": str(value.unit)} if isinstance(value, u.Quantity) else numbers
+    if isinstance(value, str | PathLike):  # TOML cannot hold bytes of a file name that are no text
+        return "".join(printable(c) if "\ud800" <= c <= "\udfff" else c for c in str(value))
+    return value if isinstance(value, int | float) else getattr(value, "mjd", _IN_MEMORY)
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_restored(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"value", "unit"}:
+        return u.Quantity(value["value"], value["unit"])
+    return {name: _restored(item) for name, item in value.items()}

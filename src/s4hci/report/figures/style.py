@@ -1,0 +1,100 @@
+"""What the figures share: type, colours, axes on the sky, and saving."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import patheffects, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from s4hci import __version__
+from s4hci.detection import Detection
+from s4hci.report.text import FORMAT
+
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]  # Okabe and Ito's
+MARK = "#35E0FF"
+BLANK = "#e9ebee"
+OUTLINE = [patheffects.withStroke(linewidth=2, foreground="black")]
+_STYLE: Any = {
+    "font.size": 10,
+    "axes.titlesize": 10,
+    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "image.origin": "lower",
+    "image.interpolation": "nearest",
+    "text.parse_math": False,  # names are the user's, and may hold a $
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+}
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+class Picture(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self)
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
+        yield
+
+
+def png(figure: Figure, dpi: int = 150) -> bytes:
+    buffer = BytesIO()
+    with styled():
+        stamp = {"Software": f"s4hci {__version__}", "Comment": f"format_version {FORMAT}"}
+        figure.savefig(buffer, format="png", dpi=dpi, metadata=stamp, pil_kwargs={"compress_level": 3})
+    return buffer.getvalue()
+
+
+def colours(name: str) -> Any:
+    return mpl.colormaps[name].with_extremes(bad=BLANK)
+
+
+def power(exponent: int) -> str:
+    return "10" + str(exponent).translate(_SUPERSCRIPTS)
+
+
+def logarithmic(axes: Axes) -> None:
+    """A logarithmic y axis, labelled without the mathematical typesetter."""
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.set_ylim(min(low, high / 12), high)  # so that it holds a labelled power of ten
+    axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: power(round(np.log10(value)))))
+    axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+
+
+def unit(pixel_scale: float | None) -> tuple[float, str]:
+    """The length of a pixel in the unit of the axes, and that unit."""
+    return (pixel_scale / 1000, "arcsec") if pixel_scale else (1.0, "px")
+
+
+def sky_image(axes: Axes, image: np.ndarray, found: Detection, **style: Any) -> Any:
+    """A map about the star, cropped to the search. On the sky, the first axis counts towards the East."""
+    step, name = unit(found.pixel_scale)
+    low = place(found, -0.5, -0.5)
+    high = place(found, image.shape[1] - 0.5, image.shape[0] - 0.5)
+    shown = axes.imshow(image, extent=(low[0], high[0], low[1], high[1]), **style)
+    rows, columns = np.nonzero(np.isfinite(found.significance))
+    reach = step * (1.08 * np.abs(np.column_stack([columns, rows]) - found.center).max() + 1)
+    labels = ("East", "North") if found.oriented else ("Detector x", "Detector y")
+    axes.set(xlim=(reach, -reach) if found.oriented else (-reach, reach), ylim=(-reach, reach))
+    axes.set(xlabel=f"{labels[0]} ({name})", ylabel=f"{labels[1]} ({name})", facecolor=BLANK)
+    axes.plot(0, 0, "*", color="#555", markersize=8)
+    return shown
+
+
+def place(found: Detection, x: float, y: float) -> tuple[float, float]:
+    """A pixel, in the coordinates of `sky_image`."""
+    step = unit(found.pixel_scale)[0]
+    return (x - found.center[0]) * (-step if found.oriented else step), (y - found.center[1]) * step
