@@ -9,6 +9,7 @@ from astropy.table import QTable
 
 from s4hci.companion import throughput
 from s4hci.detection import DETECTION_LEVEL, Detection, Search
+from s4hci.detection.noise import profile_at
 from s4hci.detection.result import NEAR_MASK, magnitudes
 from s4hci.measure.completeness import Recovery
 from s4hci.measure.response import Response, measure_response
@@ -79,7 +80,7 @@ def measure_limits(
     """The limits of a search, from the least to the greatest separation in `span`."""
     search = found.search
     assert search is not None
-    scene, noise, radius = search.scene, search.look.noise, search.look.separation
+    scene, radius = search.scene, search.look.separation
     separations = np.arange(np.ceil(span[0]), np.floor(span[1]) + 1)
     separations = separations if len(separations) else np.array([np.mean(span)])
     threshold = search.false_alarms.threshold(false_alarm_probability)
@@ -89,14 +90,16 @@ def measure_limits(
     for row in found.detections:
         clear &= np.abs(scene.offsets - search.look.offset(row["x"], row["y"])) > scene.fwhm
     response = measure_response(search, clear)
-    recovery = Recovery.of(search, response, clear, separations, threshold)
-    curve = _curve(search, response, recovery, separations)
+    recovery = Recovery.of(search, response, clear, separations)
+    curve = _curve(search, response, recovery, threshold)
     contrasts = _grid(curve["contrast_50"])
     stated = clear & (radius >= span[0]) & (radius <= span[1]) & (response.sensitivity > 0)
+    needed = np.interp(radius, separations, recovery.snr(SIGMAS))
+    completeness = [recovery.completeness(contrast, threshold) for contrast in contrasts[:, None, None]]
     return Limits(
         curve=curve,
-        maps=noise.snr(SIGMAS, radius) / np.where(stated, response.sensitivity, np.nan),
-        completeness=recovery.completeness(contrasts),
+        maps=needed / np.where(stated, response.sensitivity, np.nan),
+        completeness=np.stack(completeness, 2) if completeness else np.empty((*recovery.scatter.shape, 0)),
         templates=found.templates,
         separations=separations,
         contrasts=contrasts,
@@ -114,16 +117,16 @@ def measure_limits(
     )
 
 
-def _curve(search: Search, response: Response, recovery: Recovery, separations: np.ndarray) -> QTable:
+def _curve(search: Search, response: Response, recovery: Recovery, threshold: float) -> QTable:
+    separations = recovery.separations
     scene, obs, light = search.scene, search.scene.obs, starlight(search.scene.obs, separations)
-    contrast = search.look.noise.snr(SIGMAS, separations) / recovery.mean_sensitivity
+    contrast = recovery.snr(SIGMAS) / recovery.sensitivity.mean(2)
     stated = np.isfinite(contrast)
     mask_radius = obs.mask_radius or 0
     reasons = {
         "": stated,
         "under the mask": separations < mask_radius,
-        "too near the star or its mask to search": separations
-        < min(scene.separations[0], scene.fwhm + mask_radius),
+        "too near the mask to search": separations < min(scene.separations[0], mask_radius + scene.fwhm),
         "not searched": recovery.coverage == 0,
     }
     near_mask = (separations < mask_radius + NEAR_MASK * scene.fwhm) & (obs.transmission is None)
@@ -132,12 +135,16 @@ def _curve(search: Search, response: Response, recovery: Recovery, separations: 
         "template": (np.array([[template.name] for template in search.templates]), None, "the spectrum"),
         "separation": (separations, ".1f", "pixels"),
         "contrast": (contrast, ".3g", f"at which the significance is {SIGMAS:g}; {meaning}"),
-        "contrast_50": (recovery.contrast(0.5), ".3g", "at which half of all companions are detected"),
-        "contrast_95": (recovery.contrast(0.95), ".3g", "at which 95 % are detected"),
+        "contrast_50": (
+            recovery.contrast(0.5, threshold),
+            ".3g",
+            "at which half of all companions are detected",
+        ),
+        "contrast_95": (recovery.contrast(0.95, threshold), ".3g", "at which 95 % are detected"),
         "throughput": (
-            np.where(stated, response.throughput(separations), np.nan),
+            np.where(stated, profile_at(response.throughput, separations), np.nan),
             ".2f",
-            "the share of a faint source's core left by the coronagraph and the speckle model",
+            "the share of a faint source that the coronagraph and the model leave in the residual images",
         ),
         "coverage": (recovery.coverage, ".2f", "the share of the ring for which the limits hold"),
         "raw_contrast": (raw_contrast(obs, light), ".3g", "the median starlight, over the PSF's peak"),
