@@ -10,11 +10,13 @@ import typer
 
 from s4hci import __version__
 from s4hci.cli.command import command
+from s4hci.cli.demo import demo
 from s4hci.cli.detecting import detect
 from s4hci.cli.inspecting import inspect
+from s4hci.cli.running import run
 from s4hci.cli.simulating import simulate
 
-COMMANDS = (inspect, detect, simulate)
+COMMANDS = (run, inspect, detect, simulate, demo)
 
 app = typer.Typer(
     add_completion=False,

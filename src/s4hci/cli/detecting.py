@@ -1,5 +1,9 @@
 """`s4hci detect`."""
 
+from typing import Annotated
+
+import typer
+
 from s4hci.cli import terminal
 from s4hci.cli.options import Files, Machine, Output, Overwrite, Reading, Searching
 
@@ -9,23 +13,32 @@ def detect(
     output: Output,
     *,
     overwrite: Overwrite = False,
+    residuals: Annotated[
+        bool, typer.Option("--residuals", help="Also write the residual cube and, for s4, its eigen-patches.")
+    ] = False,
     searching: Searching,
     reading: Reading,
     machine: Machine,
 ) -> None:
     """Search one star: a significance map and ranked peaks."""
     import s4hci
+    from s4hci.compute import using
     from s4hci.pipeline.settings import Settings
     from s4hci.report import storage
+    from s4hci.report.cubes import Cubes
+    from s4hci.report.extended import extended_light
 
     settings = Settings().updated(reading.keywords(), source=files, **searching.keywords())
-    folder = storage.result_folder(output, overwrite)
-    with terminal.progress_bar() as progress:
+    folder = storage.result_folder(output, overwrite, whole=False)
+    with terminal.progress_bar() as progress, using(machine.threads, machine.device, progress):
         obs, search = settings.observation(), settings.search()
         folder.check(settings.inputs(obs, search.get("references", ())))
-        found = s4hci.detect(obs, **search, **machine.keywords(), progress=progress)
-        storage.save(found, folder)
+        found = s4hci.detect(obs, **search, **machine.keywords())
+        scene = found.search.scene
+        storage.save(
+            found, folder, Cubes.of(scene, found.search.look.model.fit(scene)) if residuals else None
+        )
     terminal.peaks(found)
-    terminal.notes(found.notes)
+    terminal.notes([*extended_light(found), *found.notes])
     terminal.say()
     terminal.say(f"Wrote significance.fits, significance.png and candidates.ecsv in {output}")

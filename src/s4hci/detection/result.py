@@ -1,6 +1,7 @@
 """What a search found, in the user's terms."""
 
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,13 @@ class Detection:
     def detections(self) -> QTable:
         """The candidates whose false-alarm probability is below 0.01."""
         return self.candidates[self.candidates["detected"]]
+
+    def plot(self, *args: Any, **options: Any) -> Any:
+        """A figure: "significance", "residual" (data, model and residual) or, for S4, "eigenpatches"."""
+        return import_module("s4hci.report.figures").plot(self, *args, **options)
+
+    def _repr_html_(self) -> str:
+        return import_module("s4hci.report.page").summary(self)
 
     def __repr__(self) -> str:
         return f"<Detection: {len(self.detections)} detected among {len(self.candidates)} candidates>"

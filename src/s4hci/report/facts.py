@@ -1,13 +1,15 @@
 """What is known of an observation, in words."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from s4hci.observation import Observation
 
 
-class Fact(NamedTuple):
+@dataclass(frozen=True)
+class Fact:
     name: str
     value: str
     source: str

@@ -1,5 +1,6 @@
 """Maps as FITS and tables as ECSV, each stamped with what it is and what was assumed."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ from astropy.table import QTable
 
 from s4hci import __version__
 from s4hci.detection import Detection
+from s4hci.report.cubes import Cubes
 from s4hci.report.text import FORMAT, printable
 
 
-def stamp(found: Detection) -> dict[str, Any]:
+def stamp(found: Detection, notes: Iterable[str] = ()) -> dict[str, Any]:
     """What every output records."""
     return {
         "format_version": FORMAT,
@@ -22,36 +24,48 @@ def stamp(found: Detection) -> dict[str, Any]:
         "angles": "on the sky, from North through East" if found.oriented else "in the detector's frame",
         "fluxes": "relative: the star's flux is unknown" if found.relative else "contrast against the star",
         "provenance": {name: printable(source) for name, source in found.provenance.items()},
-        "notes": [printable(note) for note in found.notes],
+        "notes": [printable(note) for note in dict.fromkeys([*found.notes, *notes])],
     }
 
 
-def write_table(table: QTable, found: Detection, path: Path) -> None:
+def write_table(table: QTable, found: Detection, path: Path, notes: Iterable[str] = ()) -> None:
     table = table.copy(copy_data=False)
-    table.meta = {**table.meta, **stamp(found)}
+    table.meta = {**table.meta, **stamp(found, notes)}
     with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
         table.write(file, format="ascii.ecsv")
 
 
-def write_images(images: dict[str, tuple[np.ndarray, str]], found: Detection, path: Path) -> None:
+def images(
+    maps: dict[str, tuple[np.ndarray, str]], found: Detection, notes: Iterable[str] = ()
+) -> fits.HDUList:
     """Maps or stacks of maps by name, each with a line on what it holds. The first is the primary HDU."""
     hdus = fits.HDUList()
-    for name, (image, meaning) in images.items():
+    for name, (image, meaning) in maps.items():
         hdu = (fits.ImageHDU if hdus else fits.PrimaryHDU)(np.asarray(image, "f4"))
         hdu.header["EXTNAME"], hdu.header["CONTENT"] = name, _card(meaning)
         hdu.header.update(_coordinates(found))
         hdus.append(hdu)
-    hdus[0].header.extend(_account(found))
-    hdus.writeto(path)
+    hdus[0].header.extend(_account(found, notes))
+    return hdus
 
 
 def write_maps(found: Detection, path: Path) -> None:
-    images = {
+    maps = {
         "SIGNIFICANCE": (found.significance, "Gaussian sigmas, for the best template at each place"),
         "SNR": (found.snr, "Signal over noise, for the best template at each place"),
         "TEMPLATE_SNR": (found.template_snr, "Signal over noise, for each template in TEMPLn"),
     }
-    write_images(images, found, path)
+    images(maps, found).writeto(path)
+
+
+def write_cubes(cubes: Cubes, found: Detection, path: Path) -> None:
+    maps = {
+        "RESIDUAL": (cubes.residual, "The data less the speckle model, in the data's units"),
+        "MEAN": (cubes.data, "The data, as the mean over exposures on the maps' grid"),
+    }
+    hdus = images(maps, found)
+    hdus.append(fits.ImageHDU(cubes.wavelengths, fits.Header({"BUNIT": "um"}), name="WAVELENGTH"))
+    hdus.writeto(path)
 
 
 def _coordinates(found: Detection) -> dict[str, Any]:
@@ -69,8 +83,8 @@ def _coordinates(found: Detection) -> dict[str, Any]:
     return cards
 
 
-def _account(found: Detection) -> fits.Header:
-    facts, header = stamp(found), fits.Header()
+def _account(found: Detection, notes: Iterable[str]) -> fits.Header:
+    facts, header = stamp(found, notes), fits.Header()
     header["CREATOR"] = f"s4hci {__version__}"
     header["S4FORMAT"] = (FORMAT, "format of this s4hci result")
     header["LONGSTRN"] = ("OGIP 1.0", "long text goes on in CONTINUE cards")
@@ -82,7 +96,7 @@ def _account(found: Detection) -> fits.Header:
         header["THRESHLD"] = (found.threshold, "significance from which a peak is a detection")
     for number, name in enumerate(found.templates, 1):
         header[f"TEMPL{number}"] = _card(name)
-    for note in found.notes:
+    for note in facts["notes"]:
         header.add_comment(_card(note))
     for name, source in found.provenance.items():
         header.add_history(_card(f"{name}: {source}"))

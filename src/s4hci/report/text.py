@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from s4hci import __version__
+
 FORMAT = 1  # of every file in a result
+STAMP = f"s4hci {__version__}, format_version {FORMAT}"
 ONE_EPOCH = (
     "One epoch cannot tell a planet from a background star: that takes a second epoch, to see whether it "
     "moves with the star."
@@ -42,3 +45,18 @@ def verdict(found: Any) -> str:
     """Is anything there?"""
     count = len(found.detections)
     return f"{counted(count, 'source').capitalize()} detected"
+
+
+def place(found: Any, row: Any) -> str:
+    """Where a candidate is."""
+    mas = f"{row['separation_mas']:.0f} mas ({row['separation']:.1f} px)" if found.pixel_scale else ""
+    angle = "position angle {:.1f}°" if found.oriented else "{:.1f}° in the detector's frame"
+    return f"{mas or format(row['separation'], '.1f') + ' px'}, {angle.format(row['position_angle'])}"
+
+
+def depths(limits: Any) -> list[tuple[str, float]]:
+    """How deep: the first template's 5 sigma contrast at a few separations across the search."""
+    rows = [r for r in limits.curve if r["template"] == limits.templates[0] and r["contrast"] > 0]
+    chosen = sorted({round(share * (len(rows) - 1)) for share in (0.1, 0.45, 0.8)}) if rows else []
+    column, unit = ("separation_mas", "mas") if limits.pixel_scale else ("separation", "px")
+    return [(f"{rows[i][column]:.0f} {unit}", float(rows[i]["contrast"])) for i in chosen]

@@ -6,15 +6,30 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from s4hci.errors import InputError
-from s4hci.report.figures import maps
+from s4hci.report.figures import curves, maps, spectra
+from s4hci.report.figures.maps import has_eigenpatches
 from s4hci.report.figures.style import Picture, png, styled
 
-__all__ = ["plot", "png"]
+__all__ = ["has_eigenpatches", "plot", "png"]
 
-# By the name of the result's type, since some of those types are defined further down the layout.
+# By the name of the result's type.
 _KINDS: dict[str, dict[str, Callable[..., None]]] = {
     "Observation": {"centring": maps.centring},
-    "Detection": {"significance": maps.significance},
+    "Detection": {
+        "significance": maps.significance,
+        "residual": maps.residual,
+        "eigenpatches": maps.eigenpatches,
+    },
+    "Limits": {"limits": curves.limits, "completeness": curves.completeness},
+    "Measurement": {"summary": spectra.summary, "spectrum": spectra.spectrum, "fit": spectra.fit},
+    "Result": {
+        "significance": lambda figure, r: maps.significance(figure, r.detection),
+        "limits": lambda figure, r: curves.limits(figure, r.limits, r.detection),
+        "completeness": lambda figure, r, **options: curves.completeness(figure, r.limits, **options),
+        "residual": lambda figure, r, **options: maps.residual(figure, r.detection, cubes=r.cubes, **options),
+        "quality": lambda figure, r: curves.quality(figure, r.quality, r.cubes.wavelengths, r.detection),
+        "eigenpatches": lambda figure, r, **options: maps.eigenpatches(figure, r.detection, **options),
+    },
 }
 
 

@@ -1,5 +1,7 @@
 """Pictures of the sky and of the detector."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
@@ -7,13 +9,15 @@ from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
-from s4hci.detection import Detection
+from s4hci.compute import using
+from s4hci.detection import Detection, Search
+from s4hci.errors import InputError
 from s4hci.observation import Observation
 from s4hci.prepare.glance import frames, typical
-from s4hci.report.figures.style import MARK, OUTLINE, colours, place, sky_image, unit
+from s4hci.report.cubes import Cubes
+from s4hci.report.figures.style import MARK, OUTLINE, colours, logarithmic, place, sky_image, unit
 from s4hci.report.text import printable
-
-MARKED = 3  # peaks that are numbered although they are no detections
+from s4hci.report.vetting import FEWEST
 
 
 def significance(figure: Figure, found: Detection) -> None:
@@ -24,12 +28,19 @@ def significance(figure: Figure, found: Detection) -> None:
     bar = figure.colorbar(shown, label="Significance (σ)", extend="both", pad=0.02, aspect=28)
     if found.threshold < top:
         bar.ax.axhline(found.threshold, color=MARK, linewidth=2)
-    for rank, row in enumerate(found.candidates[: len(found.detections) + MARKED], 1):
+    for rank, row in enumerate(found.candidates[: max(len(found.detections), FEWEST)], 1):
         (x, y), radius = place(found, row["x"], row["y"]), 1.4 * found.fwhm * step
         colour, line = (MARK, "-") if row["detected"] else ("white", ":")
         axes.add_patch(Circle((x, y), radius, fill=False, color=colour, linestyle=line, linewidth=1.3))
-        axes.text(
-            x, y + 1.15 * radius, str(rank), color=colour, ha="center", va="bottom", path_effects=OUTLINE
+        side = -1 if y > 0 else 1  # towards the middle, where there is room
+        label: Any = {"ha": "center", "va": "center", "path_effects": OUTLINE}
+        axes.annotate(
+            str(rank),
+            (x, y + side * radius),
+            (0, side * 7),
+            textcoords="offset points",
+            color=colour,
+            **label,
         )
     _compass(axes, found.oriented)
     _scale_bar(axes, unit(found.pixel_scale)[1])
@@ -91,3 +102,82 @@ def centring(figure: Figure, obs: Observation) -> None:
         row[-1].locator_params(nbins=4)
         if len(obs.wavelengths) > 1:
             figure.colorbar(dots, label="Wavelength (µm)")
+
+
+def residual(
+    figure: Figure, found: Detection, channel: int | None = None, cubes: Cubes | None = None
+) -> None:
+    """The data, the speckle model and the residual: in one channel, or as the mean of all."""
+    if cubes is None:
+        search = _search(found, "residual")
+        with using():
+            cubes = Cubes.of(search.scene, search.look.model.fit(search.scene))
+    if channel is not None and channel not in range(len(cubes.wavelengths)):
+        raise InputError(f"channel is {channel!r}; give 0 to {len(cubes.wavelengths) - 1}.")
+    chosen = np.s_[:] if channel is None else [channel]
+    data, left = (
+        np.ma.masked_invalid(c[chosen]).mean(0).filled(np.nan) for c in (cubes.data, cubes.residual)
+    )
+    data, microns = np.where(np.isfinite(left), data, np.nan), cubes.wavelengths[chosen]
+    band = f"{microns.min():.2f}" + f" to {microns.max():.2f}" * (len(microns) > 1)
+    figure.set_size_inches(11, 3.5)
+    row, light = figure.subplots(1, 3, sharey=True), {"cmap": colours("magma"), "norm": stretch(data)}
+    panels = {
+        f"Data, {band} µm": (data, light),
+        "Speckle model": (data - left, light),
+        "Residual": (left, {"cmap": colours("RdBu_r"), "norm": balanced(left)}),
+    }
+    for axes, (title, (image, style)) in zip(row, panels.items(), strict=True):
+        shown = sky_image(axes, image, found, **style)
+        axes.set_title(title)
+        axes.label_outer()
+        if axes is not row[0]:
+            ticks: Any = {"ticks": ticker.MaxNLocator(5), "format": "%.3g"}
+            figure.colorbar(shown, ax=axes, label="The data's units", pad=0.02, **ticks).minorticks_off()
+
+
+def balanced(image: np.ndarray) -> Normalize:
+    """A linear stretch about zero, for residuals."""
+    values = np.abs(image[np.isfinite(image)])
+    limit = (1.3 * np.quantile(values, 0.995) if values.size else 0) or 1.0
+    return Normalize(-limit, limit)
+
+
+def has_eigenpatches(found: Detection) -> bool:
+    return found.search is not None and hasattr(found.search.look.filter, "eigenpatches")
+
+
+def eigenpatches(figure: Figure, found: Detection, separation: float | None = None, count: int = 6) -> None:
+    """S4's eigenvalues round one ring, and its first patches against radius and wavelength."""
+    search = _search(found, "eigenpatches")
+    if not has_eigenpatches(found):
+        raise InputError(f"{found.method} has no eigen-patches; detect with method=s4hci.S4().")
+    separation = round(float(np.mean(search.scene.separations)) if separation is None else separation)
+    with using():
+        variances, patches = search.look.filter.eigenpatches(separation)  # type: ignore[attr-defined]
+    patches, microns = patches[: max(count, 1), :, :, patches.shape[3] // 2], search.scene.obs.wavelengths
+    figure.set_size_inches(11, 4.2)
+    grid = figure.add_gridspec(2, 1 + -(-len(patches) // 2), width_ratios=[1.6] + [1] * -(-len(patches) // 2))
+    axes = figure.add_subplot(grid[:, 0])
+    axes.plot(np.arange(len(variances)) + 1, variances / search.scene.scale**2, ".-", markersize=4)
+    axes.set(
+        xlabel="Component", ylabel="Eigenvalue (data's units, squared)", title=f"The ring at {separation} px"
+    )
+    logarithmic(axes)
+    for index, patch in enumerate(patches):
+        row, column = divmod(index, grid.ncols - 1)
+        axes = figure.add_subplot(grid[row, 1 + column])
+        axes.imshow(patch, cmap="RdBu_r", norm=balanced(patch), aspect="auto")
+        ends = sorted({0, len(microns) - 1})
+        axes.set_yticks(ends, [f"{microns[end]:.2f}" for end in ends])
+        axes.set(
+            title=f"Eigen-patch {index + 1}",
+            xlabel="Outward in the patch (px)" * row,
+            ylabel="µm" * (not column),
+        )
+
+
+def _search(found: Detection, kind: str) -> Search:
+    if found.search is None:
+        raise InputError(f"The figure {kind!r} needs the fitted model, which is not saved; detect again.")
+    return found.search

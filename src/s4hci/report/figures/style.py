@@ -11,10 +11,10 @@ import numpy as np
 from matplotlib import patheffects, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
-from s4hci import __version__
 from s4hci.detection import Detection
-from s4hci.report.text import FORMAT
+from s4hci.report.text import STAMP
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]  # Okabe and Ito's
 MARK = "#35E0FF"
@@ -23,7 +23,7 @@ OUTLINE = [patheffects.withStroke(linewidth=2, foreground="black")]
 _STYLE: Any = {
     "font.size": 10,
     "axes.titlesize": 10,
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "legend.frameon": False,
     "legend.fontsize": 9,
     "image.origin": "lower",
@@ -52,7 +52,7 @@ def styled() -> Iterator[None]:
 def png(figure: Figure, dpi: int = 150) -> bytes:
     buffer = BytesIO()
     with styled():
-        stamp = {"Software": f"s4hci {__version__}", "Comment": f"format_version {FORMAT}"}
+        stamp = {"Software": STAMP}
         figure.savefig(buffer, format="png", dpi=dpi, metadata=stamp, pil_kwargs={"compress_level": 3})
     return buffer.getvalue()
 
@@ -85,8 +85,7 @@ def sky_image(axes: Axes, image: np.ndarray, found: Detection, **style: Any) -> 
     low = place(found, -0.5, -0.5)
     high = place(found, image.shape[1] - 0.5, image.shape[0] - 0.5)
     shown = axes.imshow(image, extent=(low[0], high[0], low[1], high[1]), **style)
-    rows, columns = np.nonzero(np.isfinite(found.significance))
-    reach = step * (1.08 * np.abs(np.column_stack([columns, rows]) - found.center).max() + 1)
+    reach = step * (1.03 * searched_reach(found) + 2 * found.fwhm)
     labels = ("East", "North") if found.oriented else ("Detector x", "Detector y")
     axes.set(xlim=(reach, -reach) if found.oriented else (-reach, reach), ylim=(-reach, reach))
     axes.set(xlabel=f"{labels[0]} ({name})", ylabel=f"{labels[1]} ({name})", facecolor=BLANK)
@@ -94,7 +93,16 @@ def sky_image(axes: Axes, image: np.ndarray, found: Detection, **style: Any) -> 
     return shown
 
 
+def searched_reach(found: Detection) -> float:
+    """The most pixels from the star to a searched place, along either axis."""
+    return np.abs(np.argwhere(np.isfinite(found.significance))[:, ::-1] - found.center).max()
+
+
 def place(found: Detection, x: float, y: float) -> tuple[float, float]:
     """A pixel, in the coordinates of `sky_image`."""
     step = unit(found.pixel_scale)[0]
     return (x - found.center[0]) * (-step if found.oriented else step), (y - found.center[1]) * step
+
+
+def flux_label(relative: bool) -> str:
+    return "Relative flux" if relative else "Contrast"

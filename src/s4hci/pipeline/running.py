@@ -1,0 +1,134 @@
+"""`run`: the whole job."""
+
+from collections.abc import Iterable
+from itertools import accumulate
+from os import PathLike
+from typing import Any
+
+from s4hci import __version__
+from s4hci.compute import Progress, current, using
+from s4hci.detection import Detection
+from s4hci.errors import InputError
+from s4hci.measure.measurement import Measurement
+from s4hci.models.protocol import Model
+from s4hci.observation import Observation
+from s4hci.pipeline.characterizing import characterize
+from s4hci.pipeline.detecting import detect
+from s4hci.pipeline.limiting import limits
+from s4hci.pipeline.settings import Settings
+from s4hci.prepare.scene import Scene
+from s4hci.report import storage
+from s4hci.report.cubes import Cubes, Quality
+from s4hci.report.extended import extended_light
+from s4hci.report.facts import Fact, facts
+from s4hci.report.figures import plot, png
+from s4hci.report.result import Result
+from s4hci.report.vetting import vet
+
+# Each step's usual share of the time, from which a progress bar can tell how much remains.
+_SHARES = {"start": 0, "read": 2, "detect": 25, "limits": 10, "measure": 23, "vet": 15, "write": 25}
+_DONE = dict(zip(_SHARES, accumulate(_SHARES.values()), strict=True))
+
+
+def run(
+    source: Any = None,
+    output: str | PathLike[str] | None = None,
+    *,
+    method: Model | None = None,
+    templates: Any = None,
+    separations: tuple[Any, Any] | None = None,
+    references: Iterable[Any] | None = None,
+    settings: Settings | str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+    memory: float | None = None,
+    device: Any = None,
+    progress: Progress | None = None,
+    **overrides: Any,
+) -> Result:
+    """Read, centre, detect, measure and check each detection, set limits, and report.
+
+    The search and the machine are chosen as for `detect`, and any other keyword goes to `read`.
+
+    Args:
+        source: A file, a folder, a glob, a list of those, or an `Observation`.
+        output: The folder to write in. Without one, nothing is written.
+        templates: As for `detect`, or paths of spectra.
+        references: Other stars, each like `source`.
+        settings: An earlier run's `settings.toml`, for whatever is not given here. Without a `source`, its
+            files are read, and must not have changed.
+        overwrite: Whether to replace an earlier result in `output`. No other file is ever replaced.
+    """
+    if not isinstance(settings, Settings):
+        settings = Settings() if settings is None else Settings.load(settings)
+    if references is not None:
+        references = (references,) if isinstance(references, str | PathLike | Observation) else (*references,)
+    choices = {"method": method, "templates": templates, "separations": separations, "references": references}
+    settings = settings.updated(overrides, source=source, **choices)
+    folder = None if output is None else storage.result_folder(output, overwrite)
+    with using(threads, device, progress):
+        _done("start")
+        obs, search = settings.observation(), settings.search()
+        inputs = settings.inputs(obs, search.get("references", ()))
+        if folder:
+            folder.check(inputs)
+        settings = settings.verified(inputs)
+        _done("read")
+        found = detect(obs, **search | ({} if memory is None else {"memory": memory}))
+        _done("detect")
+        result = _follow_up(obs, found, settings)
+        if folder:
+            storage.save(result, folder)
+        _done("write")
+    return result
+
+
+def _follow_up(obs: Observation, found: Detection, settings: Settings) -> Result:
+    assert found.search is not None
+    scene = found.search.scene
+    depth = limits(obs, found=found)
+    _done("limits")
+    measurements, failures = _measurements(obs, found)
+    _done("measure")
+    whole = found.search.look.model.fit(scene)
+    cubes, vettings = Cubes.of(scene, whole), vet(found, whole)
+    _done("vet")
+    obs = _as_understood(obs, scene)
+    searched = {
+        "method": found.method,
+        "templates": ", ".join(found.templates),
+        "separations": "{:.1f} to {:.1f} px".format(*scene.separations),
+        "resolution element": f"{found.fwhm:.2f} px",
+    }
+    return Result(
+        detection=found,
+        limits=depth,
+        measurements=tuple(measurements),
+        vettings=vettings,
+        cubes=cubes,
+        quality=Quality.of(scene),
+        facts=(*facts(obs), *(Fact(name, value, "") for name, value in searched.items())),
+        centring=png(plot(obs), 100),
+        warnings=(*extended_light(found), *failures),
+        settings=settings.toml(),
+        version=__version__,
+    )
+
+
+def _measurements(obs: Observation, found: Detection) -> tuple[list[Measurement], list[str]]:
+    """Those of the detections, or the reason why there are none: the search is still worth reporting."""
+    try:
+        return characterize(obs, found.detections, found=found) if len(found.detections) else [], []
+    except InputError as error:
+        return [], [f"The detections could not be measured. {error}"]
+
+
+def _as_understood(obs: Observation, scene: Scene) -> Observation:
+    """The frames as they were read, with what the preparation learnt of them."""
+    learnt = {name: getattr(scene.obs, name) for name in ("psf", "mask_radius", "relative", "provenance")}
+    return obs.replace(**learnt)
+
+
+def _done(step: str) -> None:
+    if progress := current().progress:
+        progress("The whole job", _DONE[step], _DONE["write"])

@@ -1,0 +1,84 @@
+"""The data and what the speckle model leaves of them, channel by channel, and the data's quality."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from s4hci.compute import each
+from s4hci.geometry import rotation
+from s4hci.models.protocol import Filter
+from s4hci.prepare.scene import Scene
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cubes:
+    """Means over the exposures, as (channel, y, x) on the grid of the maps and in the data's units.
+
+    Attributes:
+        wavelengths: In microns.
+        data: NaN where no exposure has a usable value.
+        residual: NaN also where nothing was searched. The companions were in the data when the model was
+            fitted, so they have lost some light, and have dark lobes.
+    """
+
+    wavelengths: np.ndarray
+    data: np.ndarray
+    residual: np.ndarray
+
+    @classmethod
+    def of(cls, scene: Scene, fitted: Filter) -> "Cubes":
+        data = _mean_on_sky(scene)
+        residual = np.where(scene.searched & np.isfinite(data), fitted.residual(), np.nan)
+        in_units = (np.divide(cube, scene.scale, dtype="f8").astype("f4") for cube in (data, residual))
+        return cls(np.array(scene.obs.wavelengths), *in_units)
+
+    @property
+    def model(self) -> np.ndarray:
+        return self.data - self.residual
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Quality:
+    """Each frame, as (exposure, channel), over the separations that were searched.
+
+    Attributes:
+        starlight: The root mean square of its usable values, in the data's units; NaN if it has none.
+        masked: The share of its values that are unusable.
+    """
+
+    starlight: np.ndarray
+    masked: np.ndarray
+
+    @classmethod
+    def of(cls, scene: Scene) -> "Quality":
+        radius = np.abs(scene.offsets)
+        ring = np.flatnonzero((radius >= scene.separations[0]) & (radius <= scene.separations[1]))
+
+        def measure(exposure: int) -> tuple[np.ndarray, np.ndarray]:
+            usable, values = (
+                cube.reshape(len(cube), -1).take(ring, 1)
+                for cube in (_usable(scene, exposure), scene.obs.data[exposure])
+            )
+            count = usable.sum(1)
+            squares = np.square(values * usable, dtype="f8").sum(1) / np.where(count, count, np.nan)
+            return np.sqrt(squares) / scene.scale, 1 - count / len(ring)
+
+        return cls(*np.array(each(measure, range(len(scene.obs.data)))).swapaxes(0, 1))
+
+
+def _usable(scene: Scene, exposure: int) -> np.ndarray:
+    obs = scene.obs
+    return ~np.broadcast_to(False if obs.mask is None else obs.mask, obs.data.shape)[exposure]
+
+
+def _mean_on_sky(scene: Scene) -> np.ndarray:
+    obs = scene.obs
+    sums = np.zeros((2, *obs.data.shape[1:]), "f4")  # of the light, and of the weight
+    for angle in np.unique(obs.rotations):
+        part = np.zeros_like(sums)
+        for exposure in np.flatnonzero(obs.rotations == angle).tolist():
+            usable = _usable(scene, exposure)
+            part[0] += obs.data[exposure] * usable
+            part[1] += usable
+        sums += rotation(part.shape, obs.center, angle, obs.mirror)(part)
+    return sums[0] / np.where(sums[1] > 0.5, sums[1], np.nan)

@@ -1,0 +1,224 @@
+"""The checks that an astronomer makes of a candidate.
+
+Each compares two fits of the same data: one with the candidate left in, and one with its fitted point source
+taken out. The first is what is *seen*, the second is what is *left* and gives the noise, and their difference
+is what a true point source is *expected* to show. Nothing of the source's model is in what is seen.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from s4hci.companion import Source
+from s4hci.detection import Detection, Look, RingNoise, Search
+from s4hci.detection.noise import profile_at
+from s4hci.detection.peaks import summit, values_at
+from s4hci.models.protocol import Filter
+from s4hci.prepare.scene import Scene
+
+PASSED, DOUBTFUL, OPEN = "passed", "doubtful", "inconclusive"
+PRESENT = 2.0  # the S/N from which a source counts as seen in one half
+LOCATED = 3.0  # the S/N from which its position there means something
+DISCORD = 3.0  # sigmas from what is expected, that raise a doubt
+CUT_OUT = 4  # resolution elements on each side of the candidate
+WIDTH_TOLERANCE = 0.15  # by which a true source may differ from the PSF
+FEWEST = 3  # candidates that are checked, even if they are no detections
+
+
+@dataclass(frozen=True)
+class Check:
+    """A question, its verdict ("passed", "doubtful" or "inconclusive"), and the numbers behind that."""
+
+    question: str
+    verdict: str
+    evidence: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vetting:
+    """Attributes:
+    checks: By name: "exposures", "band", "position" and "shape".
+    cut_outs: Maps of S/N centred on the candidate, by what they show.
+    """
+
+    checks: dict[str, Check]
+    cut_outs: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A candidate in part of the data: maps of S/N, and the noise behind them."""
+
+    seen: np.ndarray
+    left: np.ndarray
+    noise: RingNoise
+    pixel: tuple[float, float]
+
+    @classmethod
+    def of(cls, look: Look, scores: np.ndarray, spectrum: np.ndarray, offset: complex) -> "View":
+        seen, left = (np.tensordot(spectrum, part, 1)[None] for part in (scores, look.filter.scores))
+        noise = RingNoise.measure(left, look.scene.offsets, look.empty, look.scene.fwhm)
+        seen, left = (noise.normalise(image, look.separation)[0] for image in (seen, left))
+        return cls(seen, left, noise, look.pixel(offset))
+
+    @property
+    def snr(self) -> float:
+        return float(values_at(self.seen, *self.pixel))
+
+    @property
+    def expected(self) -> float:
+        return float(values_at(self.seen - self.left, *self.pixel))
+
+    def shift(self) -> complex:
+        """From where a fixed source would peak to where the data do."""
+        peaks = []
+        for image in (self.seen, self.seen - self.left):
+            x, y = self.pixel
+            for _ in range(2):
+                _, x, y = summit(image[None], x, y)
+            peaks.append(complex(x, y))
+        return peaks[0] - peaks[1]
+
+    def cut_out(self, image: np.ndarray, scene: Scene) -> np.ndarray:
+        reach, (x, y) = round(CUT_OUT * scene.fwhm), np.rint(self.pixel).astype(int)
+        padded = np.pad(np.where(scene.searched, image, np.nan), reach, constant_values=np.nan)
+        return padded[y : y + 2 * reach + 1, x : x + 2 * reach + 1].astype("f4")
+
+
+def vet(found: Detection, whole: Filter) -> tuple[Vetting, ...]:
+    """The checks of every detection and of the best other peaks, in the order of the candidates.
+
+    `whole` is the model fitted to the data as they are.
+    """
+    search, detections = found.search, len(found.detections)
+    assert search is not None
+    scene, peaks = search.scene, search.peaks[: max(detections, FEWEST)]
+    if not peaks:
+        return ()
+    sources = [Source(p.source.offset, np.nan_to_num(p.source.contrast)) for p in peaks]
+    spectra = [search.look.spectra[peak.template] for peak in peaks]
+
+    def views(part: Scene) -> list[View]:
+        fits = _fits(search, part, sources, detections, whole)
+        return [
+            View.of(*fit, spectrum, s.offset) for fit, spectrum, s in zip(fits, spectra, sources, strict=True)
+        ]
+
+    in_time = [views(half) for half in _halves(scene)]
+    return tuple(
+        _vetting(look, scores, spectra[index], sources[index].offset, [half[index] for half in in_time])
+        for index, (look, scores) in enumerate(_fits(search, scene, sources, detections, whole))
+    )
+
+
+def _fits(
+    search: Search, scene: Scene, sources: Sequence[Source], detections: int, whole: Filter
+) -> Iterator[tuple[Look, np.ndarray]]:
+    """For each source: the look without any, and the scores with it in and the other detections out."""
+    model = search.look.model
+    look = Look.at(model, scene, search.look.spectra, sources)
+    for index in range(len(sources)):
+        if index <= detections:  # the peaks that are no detections are too faint to disturb one another
+            others = [source for i, source in enumerate(sources[:detections]) if i != index]
+            scores = (
+                whole if scene is search.scene and not others else model.fit(scene.minus(others))
+            ).scores
+        yield look, scores
+
+
+def _halves(scene: Scene) -> Iterator[Scene]:
+    """The earlier and the later exposures, if each half alone can tell a companion from speckles."""
+    obs = scene.obs
+    lit = ~np.broadcast_to(False if obs.mask is None else obs.mask.all((1, 2, 3)), len(obs.data))
+    live = np.flatnonzero(lit)
+    if len(live) < (2 if len(obs.wavelengths) > 1 else 6):
+        return
+    parts = np.s_[: live[len(live) // 2]], np.s_[live[len(live) // 2] :]
+    if len(obs.wavelengths) == 1 and min(np.ptp(obs.angles[part]) for part in parts) == 0:
+        return
+    for part in parts:
+        values = {name: getattr(obs, name) for name in ("data", "variance", "mask", "spots")}
+        values = {name: v for name, v in values.items() if np.ndim(v) == 4 and len(v) == len(obs.data)}
+        values |= {name: v for name in ("angles", "exposure_times") if (v := getattr(obs, name)) is not None}
+        half = obs.replace(**{name: v[part] for name, v in values.items()}, oriented=obs.oriented)
+        yield replace(scene, obs=half)
+
+
+def _vetting(
+    look: Look, scores: np.ndarray, spectrum: np.ndarray, offset: complex, in_time: list[View]
+) -> Vetting:
+    scene, microns = look.scene, look.scene.obs.wavelengths
+    whole = View.of(look, scores, spectrum, offset)
+    # The band is split where the template has half of its light on each side.
+    weights = spectrum.clip(0) * look.filter.scores[:, look.empty].any(1)
+    order = np.argsort(microns)
+    blue = np.zeros(len(microns), bool)
+    blue[order] = np.cumsum(weights[order]) - weights[order] / 2 < weights.sum() / 2
+    sides = [blue, ~blue] if (weights * blue).any() and (weights * ~blue).any() else []
+    in_band = [View.of(look, scores, spectrum * side, offset) for side in sides]
+    means = [np.average(microns, weights=weights * side) for side in sides]
+    bands = [f"{microns[side].min():.2f}–{microns[side].max():.2f} µm" for side in sides]
+    times = ["Earlier exposures", "Later exposures"][: len(in_time)]
+
+    checks = {
+        "exposures": Check("In both halves of the exposures?", *_in_both(in_time, ("earlier", "later"))),
+        "band": Check("In both halves of the band?", *_in_both(in_band, ("blue", "red"))),
+        "position": Check("Stays put with wavelength?", *_stays_put(in_band, means, offset)),
+        "shape": Check("Shaped like the PSF?", *_shaped(whole, look, offset)),
+    }
+    named = zip(["All data", *times, *bands], [whole, *in_time, *in_band], strict=True)
+    images = {name: view.seen for name, view in named} | {"Source taken out": whole.left}
+    return Vetting(checks, {name: whole.cut_out(image, scene) for name, image in images.items()})
+
+
+def _in_both(halves: list[View], names: tuple[str, str]) -> tuple[str, str]:
+    if not halves:
+        return OPEN, "The data cannot be split in this way."
+    parts = (
+        f"{h.snr:.1f} in the {n} half ({h.expected:.1f} expected)" for h, n in zip(halves, names, strict=True)
+    )
+    evidence = f"S/N {' and '.join(parts)}."
+    if any(h.snr < h.expected / 2 and h.expected - h.snr > DISCORD for h in halves):
+        return DOUBTFUL, evidence
+    return PASSED if min(h.snr for h in halves) > PRESENT else OPEN, evidence
+
+
+def _stays_put(halves: list[View], microns: list[float], offset: complex) -> tuple[str, str]:
+    if not halves:
+        return OPEN, "There is only one wavelength."
+    if min(min(half.snr, half.expected) for half in halves) < LOCATED:
+        return OPEN, "It is too faint in one half of the band to be located there."
+    moved = ((halves[1].shift() - halves[0].shift()) * abs(offset) / offset).real
+    # A peak's error is the noise's slope over the peak's curvature; a tenth of a pixel is left to the optics.
+    variances = [1 / (h.snr**2 * profile_at(h.noise.roughness[0, 0], abs(offset))) for h in halves]
+    error, speckle = np.sqrt(sum(variances) + 0.1**2), abs(offset) * np.log(microns[1] / microns[0])
+    evidence = f"It moves {moved:+.2f} ± {error:.2f} px outward from blue to red; "
+    evidence += f"a speckle would move {speckle:+.1f} px."
+    if abs(moved) > DISCORD * error:
+        return DOUBTFUL, evidence
+    return PASSED if speckle - moved > DISCORD * error else OPEN, evidence
+
+
+def _shaped(view: View, look: Look, offset: complex) -> tuple[str, str]:
+    """By the peak's curvature over its height, and by what a point source leaves around it."""
+    scene = look.scene
+    near = scene.searched & (np.abs(scene.offsets - offset) < 2 * scene.fwhm)
+    remains = float(view.left[near].max(initial=0))
+    evidence = f"Taking out a point source leaves at most S/N {remains:.1f} around it."
+    if remains > np.hypot(4, 0.15 * view.snr):
+        return DOUBTFUL, evidence
+    seen, left = (-ndimage.laplace(image) for image in (view.seen, view.left))
+    measured, expected = (float(values_at(image, *view.pixel)) for image in (seen, seen - left))
+    if min(view.snr, view.expected, measured, expected) <= 0:
+        return OPEN, evidence
+    sharpness = expected / view.expected
+    width = np.sqrt(sharpness * view.snr / measured)
+    ring = look.empty & (np.abs(look.separation - abs(offset)) < 2 * scene.fwhm)
+    excess = (left - sharpness * view.left)[ring if ring.any() else look.empty]
+    error = 1.48 * np.median(np.abs(excess)) / (2 * sharpness * view.snr)
+    evidence = f"Its peak is {width:.2f} ± {error:.2f} times as wide as a point source's. {evidence}"
+    if abs(width - 1) > max(DISCORD * error, WIDTH_TOLERANCE):
+        return DOUBTFUL, evidence
+    return PASSED if DISCORD * error < 2 * WIDTH_TOLERANCE else OPEN, evidence
