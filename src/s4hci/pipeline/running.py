@@ -74,7 +74,8 @@ def run(
             folder.check(inputs)
         settings = settings.verified(inputs)
         _done("read")
-        found = detect(obs, **search | ({} if memory is None else {"memory": memory}))
+        search |= {} if memory is None else {"memory": memory}
+        found = detect(obs, **search)
         _done("detect")
         result = _follow_up(obs, found, settings)
         if folder:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from s4hci.compute import each
+from s4hci.detection import RingNoise
 from s4hci.geometry import rotation
 from s4hci.models.protocol import Filter
 from s4hci.prepare.scene import Scene
@@ -19,18 +20,23 @@ class Cubes:
         data: NaN where no exposure has a usable value.
         residual: NaN also where nothing was searched. The companions were in the data when the model was
             fitted, so they have lost some light, and have dark lobes.
+        snr: Each channel's part of the matched filter, over its own noise round each ring.
     """
 
     wavelengths: np.ndarray
     data: np.ndarray
     residual: np.ndarray
+    snr: np.ndarray
 
     @classmethod
     def of(cls, scene: Scene, fitted: Filter) -> "Cubes":
-        data = _mean_on_sky(scene)
-        residual = np.where(scene.searched & np.isfinite(data), fitted.residual(), np.nan)
-        in_units = (np.divide(cube, scene.scale, dtype="f8").astype("f4") for cube in (data, residual))
-        return cls(np.array(scene.obs.wavelengths), *in_units)
+        data, residual = _mean_on_sky(scene), fitted.residual()
+        known = scene.searched & np.isfinite(data)
+        residual = np.where(known & (residual != 0), residual, np.nan)  # a model gives 0 where it has none
+        noise = RingNoise.measure(fitted.scores, scene.offsets, scene.searched, scene.fwhm)
+        snr = np.where(known, noise.normalise(fitted.scores, np.abs(scene.offsets)), np.nan)
+        data, residual = (np.divide(cube, scene.scale, dtype="f8").astype("f4") for cube in (data, residual))
+        return cls(np.array(scene.obs.wavelengths), data, residual, snr.astype("f4"))
 
     @property
     def model(self) -> np.ndarray:

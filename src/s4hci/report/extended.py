@@ -8,26 +8,33 @@ from s4hci.detection import Detection
 RIDGE = 1.5  # the S/N above which neighbouring pixels count as one feature
 LONGEST = 10.0  # resolution elements: noise makes no feature as long
 CHAINED = 3.5  # resolution elements between the peaks into which a disk is broken
-DAZZLED = 0.05  # share of the search in which a bright source's remains raise the noise by half
+OPPOSITE = 8.0  # degrees from a straight line through the star, within which two peaks may be a disk's ends
+DAZZLED = 0.1  # share of the search in which a bright source's remains double the noise
 
 
 def extended_light(found: Detection) -> list[str]:
-    """A warning for each sign of a disk or a bright binary."""
+    """A warning, if there are signs of a disk or a bright binary."""
     search, signs = found.search, []
     assert search is not None
     scene = search.scene
 
-    places = np.array([peak.source.offset for peak in search.peaks if peak.significance > 4], complex)
+    places = np.array(
+        [peak.source.offset for peak in search.peaks if peak.significance > min(4, found.threshold)], complex
+    )
     if np.any((np.abs(places - places[:, None]) < CHAINED * scene.fwhm).sum(1) >= 3):
         signs.append("several peaks lie side by side, as along a disk")
     elif _longest_feature(found) > LONGEST:
         signs.append("the map has a long bright ridge, such as a disk or a flaw of the data makes")
-    if (share := np.mean(search.doubt[scene.searched] > 1.5)) > DAZZLED:
-        signs.append(f"a bright source raises the noise over {share:.0%} of the search")
+    sure = places[: len(found.detections)]
+    if np.any(np.abs(np.angle(-sure / sure[:, None], deg=True)) < OPPOSITE):
+        signs.append("two detections lie on opposite sides of the star, as the ends of a disk do")
+    if (share := np.mean(search.doubt[scene.searched] > 2)) > DAZZLED:
+        signs.append(f"a bright source doubles the noise over {share:.0%} of the search")
+    if not signs:
+        return []
     return [
-        f"Extended light: {sign}. The noise of each ring is measured as if it held only speckles and point "
-        "sources, so significances, false-alarm probabilities and limits there are less sure."
-        for sign in signs
+        f"There may be extended light: {'; and '.join(signs)}. The search takes the sky for speckles and point "
+        "sources, so the detections, their false-alarm probabilities and the limits are less sure."
     ]
 
 

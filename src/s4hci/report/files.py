@@ -62,6 +62,7 @@ def write_cubes(cubes: Cubes, found: Detection, path: Path) -> None:
     maps = {
         "RESIDUAL": (cubes.residual, "The data less the speckle model, in the data's units"),
         "MEAN": (cubes.data, "The data, as the mean over exposures on the maps' grid"),
+        "CHANNEL_SNR": (cubes.snr, "Each channel's part of the matched filter, over its noise"),
     }
     hdus = images(maps, found)
     hdus.append(fits.ImageHDU(cubes.wavelengths, fits.Header({"BUNIT": "um"}), name="WAVELENGTH"))

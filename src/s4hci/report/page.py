@@ -107,13 +107,16 @@ def _measured(one: Measurement) -> dict[str, str]:
         return {f"{flux}, upper limit": _scientific(band["upper_limit"])}
     separation, angle = np.sqrt(one.polar_covariance().diagonal())
     scale, digits, unit = (one.pixel_scale, 1, "mas") if one.pixel_scale else (1, 2, "px")
+    error = np.hypot(one.contrast_error, np.nan_to_num(one.systematics["star_flux"]) * one.contrast)
     values = {
         "Separation": f"{one.separation * scale:.{digits}f} ± {separation * scale:.{digits}f} {unit}",
         "Position angle" if one.oriented else "Detector angle": f"{one.position_angle:.2f} ± {angle:.2f}°",
-        f"{flux}, whole band": f"{_scientific(band['contrast'], 2)} ± {_scientific(band['contrast_error'])}",
+        f"{flux}, mean over channels": f"{_scientific(one.contrast, 2)} ± {_scientific(error)}",
     }
     if np.isfinite(band["delta_mag"]):
-        values["Δ magnitude"] = f"{band['delta_mag']:.2f} ± {band['delta_mag_error']:.2f}"
+        values["Δ magnitude, of all the light in the band"] = (
+            f"{band['delta_mag']:.2f} ± {band['delta_mag_error']:.2f}"
+        )
     return values
 
 
@@ -131,13 +134,16 @@ def _channels(result: Result) -> dict[str, Any]:
             "microns": microns,
             "data": _pixels(data, "magma", stretch(data)),
             "residual": _pixels(left, "RdBu_r", balanced(left)),
+            "snr": _pixels(snr, "RdBu_r", Normalize(-5, 5)),
         }
-        for microns, data, left in zip(
-            cubes.wavelengths, map(cropped, cubes.data), map(cropped, cubes.residual), strict=True
+        for microns, data, left, snr in zip(
+            cubes.wavelengths,
+            *(map(cropped, c) for c in (cubes.data, cubes.residual, cubes.snr)),
+            strict=True,
         )
     ]
     marks = [
-        (50 + 100 * (row["x"] - x) / side, 50 - 100 * (row["y"] - y) / side, 400 * found.fwhm / side)
+        (50 + 100 * (row["x"] - x) / side, 50 - 100 * (row["y"] - y) / side, 300 * found.fwhm / side)
         for row in found.detections
     ]
     return {"frames": frames, "marks": marks, "first": round(0.75 * (len(frames) - 1))}

@@ -15,6 +15,7 @@ from s4hci.companion import Source
 from s4hci.detection import Detection, Look, RingNoise, Search
 from s4hci.detection.noise import profile_at
 from s4hci.detection.peaks import summit, values_at
+from s4hci.detection.search import Peak
 from s4hci.models.protocol import Filter
 from s4hci.prepare.scene import Scene
 
@@ -24,6 +25,8 @@ LOCATED = 3.0  # the S/N from which its position there means something
 DISCORD = 3.0  # sigmas from what is expected, that raise a doubt
 CUT_OUT = 4  # resolution elements on each side of the candidate
 WIDTH_TOLERANCE = 0.15  # by which a true source may differ from the PSF
+PSF_ERROR = 0.15  # of its S/N, that a true source may leave when it is taken out
+STEADINESS = 0.06  # resolution elements, by which the optics may move it across the band
 FEWEST = 3  # candidates that are checked, even if they are no detections
 
 
@@ -97,20 +100,28 @@ def vet(found: Detection, whole: Filter) -> tuple[Vetting, ...]:
     scene, peaks = search.scene, search.peaks[: max(detections, FEWEST)]
     if not peaks:
         return ()
-    sources = [Source(p.source.offset, np.nan_to_num(p.source.contrast)) for p in peaks]
+    sources = [_fitted(search, peak) for peak in peaks]
     spectra = [search.look.spectra[peak.template] for peak in peaks]
 
     def views(part: Scene) -> list[View]:
         fits = _fits(search, part, sources, detections, whole)
         return [
-            View.of(*fit, spectrum, s.offset) for fit, spectrum, s in zip(fits, spectra, sources, strict=True)
+            View.of(*fit, spectrum, peak.source.offset)
+            for fit, spectrum, peak in zip(fits, spectra, peaks, strict=True)
         ]
 
     in_time = [views(half) for half in _halves(scene)]
     return tuple(
-        _vetting(look, scores, spectra[index], sources[index].offset, [half[index] for half in in_time])
+        _vetting(look, scores, peaks[index], [half[index] for half in in_time])
         for index, (look, scores) in enumerate(_fits(search, scene, sources, detections, whole))
     )
+
+
+def _fitted(search: Search, peak: Peak) -> Source:
+    """The source that the search took out at a peak, or else the one that the peak's height implies."""
+    taken = (-source for source in search.look.scene.added)
+    near = (source for source in taken if abs(source.offset - peak.source.offset) < 0.7 * search.scene.fwhm)
+    return next(near, Source(peak.source.offset, np.nan_to_num(peak.source.contrast)))
 
 
 def _fits(
@@ -146,9 +157,8 @@ def _halves(scene: Scene) -> Iterator[Scene]:
         yield replace(scene, obs=half)
 
 
-def _vetting(
-    look: Look, scores: np.ndarray, spectrum: np.ndarray, offset: complex, in_time: list[View]
-) -> Vetting:
+def _vetting(look: Look, scores: np.ndarray, peak: Peak, in_time: list[View]) -> Vetting:
+    spectrum, offset = look.spectra[peak.template], peak.source.offset
     scene, microns = look.scene, look.scene.obs.wavelengths
     whole = View.of(look, scores, spectrum, offset)
     # The band is split where the template has half of its light on each side.
@@ -162,11 +172,14 @@ def _vetting(
     bands = [f"{microns[side].min():.2f}–{microns[side].max():.2f} µm" for side in sides]
     times = ["Earlier exposures", "Later exposures"][: len(in_time)]
 
+    verdict, evidence = _in_both(in_time, ("earlier", "later"))
+    if in_time and np.radians(np.ptp(np.unwrap(scene.obs.angles, period=360))) * abs(offset) < 2 * scene.fwhm:
+        evidence += " The field hardly turns, so a lasting speckle would be in both too."
     checks = {
-        "exposures": Check("In both halves of the exposures?", *_in_both(in_time, ("earlier", "later"))),
+        "exposures": Check("In both halves of the exposures?", verdict, evidence),
         "band": Check("In both halves of the band?", *_in_both(in_band, ("blue", "red"))),
-        "position": Check("Stays put with wavelength?", *_stays_put(in_band, means, offset)),
-        "shape": Check("Shaped like the PSF?", *_shaped(whole, look, offset)),
+        "position": Check("Stays put with wavelength?", *_stays_put(in_band, means, offset, scene.fwhm)),
+        "shape": Check("Shaped like the PSF?", *_shaped(whole, look, peak)),
     }
     named = zip(["All data", *times, *bands], [whole, *in_time, *in_band], strict=True)
     images = {name: view.seen for name, view in named} | {"Source taken out": whole.left}
@@ -180,20 +193,24 @@ def _in_both(halves: list[View], names: tuple[str, str]) -> tuple[str, str]:
         f"{h.snr:.1f} in the {n} half ({h.expected:.1f} expected)" for h, n in zip(halves, names, strict=True)
     )
     evidence = f"S/N {' and '.join(parts)}."
-    if any(h.snr < h.expected / 2 and h.expected - h.snr > DISCORD for h in halves):
-        return DOUBTFUL, evidence
+    for half, other in (halves, halves[::-1]):
+        # A fit that overrates the source in both halves alike is no sign that it is missing from one.
+        due = half.expected * (other.snr / other.expected if 0 < other.snr < other.expected else 1)
+        if half.snr < due / 2 and due - half.snr > DISCORD:
+            return DOUBTFUL, evidence
     return PASSED if min(h.snr for h in halves) > PRESENT else OPEN, evidence
 
 
-def _stays_put(halves: list[View], microns: list[float], offset: complex) -> tuple[str, str]:
+def _stays_put(halves: list[View], microns: list[float], offset: complex, fwhm: float) -> tuple[str, str]:
     if not halves:
         return OPEN, "There is only one wavelength."
     if min(min(half.snr, half.expected) for half in halves) < LOCATED:
         return OPEN, "It is too faint in one half of the band to be located there."
     moved = ((halves[1].shift() - halves[0].shift()) * abs(offset) / offset).real
-    # A peak's error is the noise's slope over the peak's curvature; a tenth of a pixel is left to the optics.
+    # A peak's error is the noise's slope over the peak's curvature.
     variances = [1 / (h.snr**2 * profile_at(h.noise.roughness[0, 0], abs(offset))) for h in halves]
-    error, speckle = np.sqrt(sum(variances) + 0.1**2), abs(offset) * np.log(microns[1] / microns[0])
+    error = np.sqrt(sum(variances) + (STEADINESS * fwhm) ** 2)
+    speckle = abs(offset) * np.log(microns[1] / microns[0])
     evidence = f"It moves {moved:+.2f} ± {error:.2f} px outward from blue to red; "
     evidence += f"a speckle would move {speckle:+.1f} px."
     if abs(moved) > DISCORD * error:
@@ -201,13 +218,13 @@ def _stays_put(halves: list[View], microns: list[float], offset: complex) -> tup
     return PASSED if speckle - moved > DISCORD * error else OPEN, evidence
 
 
-def _shaped(view: View, look: Look, offset: complex) -> tuple[str, str]:
+def _shaped(view: View, look: Look, peak: Peak) -> tuple[str, str]:
     """By the peak's curvature over its height, and by what a point source leaves around it."""
-    scene = look.scene
+    scene, offset = look.scene, peak.source.offset
     near = scene.searched & (np.abs(scene.offsets - offset) < 2 * scene.fwhm)
     remains = float(view.left[near].max(initial=0))
     evidence = f"Taking out a point source leaves at most S/N {remains:.1f} around it."
-    if remains > np.hypot(4, 0.15 * view.snr):
+    if remains > np.hypot(4, PSF_ERROR * max(peak.snr, view.snr)):
         return DOUBTFUL, evidence
     seen, left = (-ndimage.laplace(image) for image in (view.seen, view.left))
     measured, expected = (float(values_at(image, *view.pixel)) for image in (seen, seen - left))

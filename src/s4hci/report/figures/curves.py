@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from s4hci.detection import Detection
 from s4hci.errors import InputError
+from s4hci.geometry import offsets
 from s4hci.measure.limits import Limits
 from s4hci.report.cubes import Quality
 from s4hci.report.figures.style import BLANK, colours, flux_label, logarithmic, unit
@@ -99,9 +100,12 @@ def quality(figure: Figure, quality: Quality, microns: np.ndarray, found: Detect
         axes.set(xlabel="Exposure", title=title)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, min_n_ticks=1))
 
-    snr, edges = found.template_snr[0][np.isfinite(found.template_snr[0])], np.linspace(-6, 6, 49)
+    clear = np.isfinite(found.template_snr[0])
+    for row in found.detections:
+        clear &= np.abs(offsets(clear.shape, (row["x"], row["y"]))) > 2 * found.fwhm
+    snr, edges = found.template_snr[0][clear], np.linspace(-6, 6, 49)
     spread.stairs(np.histogram(snr, edges)[0], edges, fill=True, color=BLANK, edgecolor="C0", linewidth=1)
     spread.plot(edges, snr.size * (edges[1] - edges[0]) * np.exp(-(edges**2) / 2) / (2 * np.pi) ** 0.5, "k:")
     spread.set(xlabel=f"S/N, {printable(found.templates[0])}", title="Pixels, and a Gaussian (dotted)")
-    spread.set_ylim(0.5, snr.size)
+    spread.set_ylim(0.5, snr.size + 1)
     logarithmic(spread)

@@ -32,7 +32,8 @@ def spectrum(figure: Figure, one: Measurement) -> None:
 
 
 def fit(figure: Figure, one: Measurement) -> None:
-    figure.set_size_inches(9, 3)
+    figure.set_size_inches(9, 3.1)
+    figure.set_layout_engine("compressed")
     row = figure.subplots(1, 3, sharey=True)
     figure.colorbar(_cut_outs(row, one), ax=row, label=flux_label(one.relative), format="%.2g", pad=0.02)
     for axes in row:
