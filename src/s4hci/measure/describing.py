@@ -1,6 +1,7 @@
 """From a finished search and some places, to measurements."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,23 +25,11 @@ def measure(
 ) -> list[Measurement]:
     """A measurement for each offset from the star."""
     scene, obs = search.scene, search.scene.obs
-    detections = [peak for peak in search.peaks if peak.false_alarm_probability < DETECTION_LEVEL]
-    matches = _matches(places, detections, MATCH * scene.fwhm)
-    asked = [
-        _forced(search, place) if peak is None else peak for place, peak in zip(places, matches, strict=True)
-    ]
-    others = [peak.source for peak in detections if peak not in matches]
-    close = [s for s in others if any(abs(s.offset - p.source.offset) < NEAR * scene.fwhm for p in asked)]
-    look, estimates = fit_sources(
-        search,
-        [peak.source for peak in asked] + close,
-        [peak is not None for peak in matches] + [True] * len(close),
-        [source for source in others if source not in close],
-    )
+    look, estimates, peaks = _fit(search, places)
     assert obs.psf is not None
     measurements = []
-    pictures = _pictures(look, estimates[: len(asked)], [peak.snr for peak in asked])
-    for peak, match, estimate, picture in zip(asked, matches, estimates, pictures, strict=False):
+    pictures = _pictures(look, estimates, [peak.snr for peak in peaks])
+    for peak, estimate, picture in zip(peaks, estimates, pictures, strict=True):
         offset, gaps = estimate.source.offset, np.where(estimate.live, 1, np.nan)
         (x, y), (separation, angle) = look.pixel(offset), to_polar(offset)
         measurements.append(
@@ -54,7 +43,7 @@ def measure(
                 spectrum=estimate.source.contrast * gaps,
                 spectrum_covariance=estimate.spectrum_covariance * np.outer(gaps, gaps),
                 systematics=dict(systematics),
-                detected=match is not None,
+                detected=_detected(peak),
                 significance=peak.significance,
                 template=search.templates[peak.template].name,
                 **picture,
@@ -68,10 +57,44 @@ def measure(
                 name=obs.name,
                 instrument=obs.instrument,
                 provenance=dict(provenance),
-                notes=_notes(look, estimate, match is not None),
+                notes=_notes(look, estimate, _detected(peak)),
             )
         )
     return measurements
+
+
+def _fit(search: Search, places: Sequence[complex]) -> tuple[Look, list[Estimate], list[Peak]]:
+    """Detections near the places are fitted with them, and the rest are taken out as the search left them."""
+    fwhm, detections = search.scene.fwhm, _detections(search)
+    matches = _matches(places, detections, MATCH * fwhm)
+    others = [peak.source for peak in detections if peak not in matches]
+    close = [s for s in others if any(abs(s.offset - place) < NEAR * fwhm for place in places)]
+    held = [source for source in others if source not in close]
+    starts = [peak.source if peak else _guess(search, at) for at, peak in zip(places, matches, strict=True)]
+    moves = [peak is not None for peak in matches] + [True] * len(close)
+    look, estimates = fit_sources(search, starts + close, moves, held)
+
+    # The joint fit may show a source that the search did not, such as one of a close pair.
+    peaks = [peak or _forced(search, estimate) for peak, estimate in zip(matches, estimates, strict=False)]
+    shown = [_detected(peak) for peak in peaks] + [True] * len(close)
+    if shown != moves:
+        look, estimates = fit_sources(search, [estimate.source for estimate in estimates], shown, held)
+    return look, estimates[: len(places)], peaks
+
+
+def _detected(peak: Peak) -> bool:
+    return peak.false_alarm_probability < DETECTION_LEVEL
+
+
+def _detections(search: Search) -> list[Peak]:
+    """Each with the source that the search took out for it, which is the better start for a fit."""
+    peaks = [peak for peak in search.peaks if _detected(peak)]
+    out = [-source for source in search.look.scene.added[len(search.scene.added) :]]
+    for index, peak in enumerate(peaks):
+        for source in out:
+            if abs(source.offset - peak.source.offset) < 0.35 * search.scene.fwhm:
+                peaks[index] = replace(peak, source=source)
+    return peaks
 
 
 def _matches(places: Sequence[complex], peaks: list[Peak], reach: float) -> list[Peak | None]:
@@ -84,15 +107,21 @@ def _matches(places: Sequence[complex], peaks: list[Peak], reach: float) -> list
     return matches
 
 
-def _forced(search: Search, place: complex) -> Peak:
-    """What the search shows at a place where it detected nothing."""
+def _guess(search: Search, place: complex) -> Source:
+    """The best template's source at a place, in what the search left."""
     look = search.look
-    snr = look.read(search.snr, place)
+    snr, sensitivity = look.read(look.snr, place), np.abs(look.read(search.sensitivity, place))
     index = int(snr.argmax())
-    significance = float(look.noise.significance(snr[index], abs(place)))
-    contrast = look.spectra[index] * max(snr[index], 0.1) / abs(look.read(search.sensitivity[index], place))
+    return Source(place, look.spectra[index] * max(snr[index], 0.1) / (sensitivity[index] or np.inf))
+
+
+def _forced(search: Search, estimate: Estimate) -> Peak:
+    """The evidence for a source that was fitted in a given place."""
+    offset, look = estimate.source.offset, search.look
+    snr = estimate.snr(look.spectra) / max(float(look.read(search.doubt, offset)), 1)
+    significance = float(look.noise.significance(snr.max(), abs(offset)))
     chance = float(search.false_alarms.probability(significance))
-    return Peak(Source(place, contrast), index, float(snr[index]), significance, chance)
+    return Peak(estimate.source, int(snr.argmax()), float(snr.max()), significance, chance)
 
 
 def _pictures(look: Look, estimates: Sequence[Estimate], heights: Sequence[float]) -> list[dict[str, Any]]:
@@ -119,7 +148,7 @@ def _notes(look: Look, estimate: Estimate, detected: bool) -> tuple[str, ...]:
     obs = look.scene.obs
     edge = (obs.mask_radius or 0) + NEAR_MASK * look.scene.fwhm
     cautions = {
-        "Nothing is detected here, so the position was held and the spectrum gives upper limits.": not detected,
+        "Nothing is detected here; the position was held, and the spectrum gives limits.": not detected,
         "The fit did not settle, so its errors may be too small.": not estimate.settled,
         "The source is near the coronagraph, whose transmission is unknown: it may be brighter.": (
             obs.transmission is None and abs(estimate.source.offset) < edge

@@ -13,11 +13,16 @@ from scipy import linalg
 from s4hci.companion import Source
 from s4hci.detection import Look
 from s4hci.detection.peaks import values_at
+from s4hci.errors import InputError
+from s4hci.measure.ring import Ring
 from s4hci.models.protocol import LinearFilter
 
 DEAD = 1e-6  # of the best channel's weight: a channel with less holds no information
+MASKED = 0.02  # nor does one with less than this share of the weight that it has round the ring
 STRAY = 0.3  # of its mean contrast: how far a spectrum is expected to stray from its template
 STRAY_LENGTH = 0.05  # and over what share of a wavelength
+PACE = 0.33  # resolution elements: the error in the place of a source of one sigma, roughly
+LONGEST_MOVE = 0.5  # pixels in one step
 STEP = 0.1  # pixels, for derivatives
 NUDGE = 0.3  # sigmas that are put back to measure the response of a refit
 NEAR = 4.0  # resolution elements, within which sources answer to each other
@@ -35,6 +40,7 @@ class Equations:
             blur that map.
         pace: The pixels that make about one sigma; 0 for a source that is held in place.
         outward: The direction away from the star.
+        ring: The empty angles, with each channel given the weight that it has at the source.
     """
 
     live: np.ndarray
@@ -43,33 +49,35 @@ class Equations:
     guide: np.ndarray
     pace: float
     outward: complex
+    ring: Ring
 
     @classmethod
-    def of(cls, look: Look, source: Source, moves: bool, ring: np.ndarray) -> "Equations":
+    def of(cls, look: Look, source: Source, moves: bool) -> "Equations":
         assert isinstance(look.filter, LinearFilter)
         matrix = look.filter.jacobian(source.offset, np.eye(len(source.contrast)))
         matrix, weights = (matrix + matrix.T) / 2, np.diag(matrix)
-        live = weights > DEAD * weights.max()
+        ring = Ring.at(look, source.offset)
+        live = (weights > DEAD * weights.max()) & (ring.power(ring.scores) > 0)
+        if not live.any():
+            raise InputError(
+                "The data hold no information at x = {:.1f}, y = {:.1f}; give a place that is not "
+                "masked.".format(*look.pixel(source.offset))
+            )
+        shares = np.divide(weights, ring.power(ring.scores), np.zeros(len(live)), where=live)
+        live &= shares > MASKED * np.median(shares[live])
+        ring = ring.scaled(np.sqrt(live * shares * ring.power(ring.scores)[live].sum() / weights[live].sum()))
+
         scale = weights[live] ** -0.5
         gains, vectors = np.linalg.eigh(matrix[np.ix_(live, live)] * np.outer(scale, scale))
         modes = np.zeros((len(live), live.sum()))
         modes[live] = scale[:, None] * vectors / np.sqrt(gains.clip(DEAD))
-        sigma = float(
-            np.sqrt(
-                np.average(np.mean((modes.T @ look.filter.scores[:, ring > 0]) ** 2, 0), None, ring[ring > 0])
-            )
-        )
+        sigma = float(np.sqrt(ring.power(modes.T @ ring.scores).mean()))
         modes *= sigma
-        self = cls(live, modes, sigma, source.contrast * live, 0.0, source.offset / abs(source.offset))
+        self = cls(live, modes, sigma, source.contrast * live, 0.0, source.offset / abs(source.offset), ring)
 
-        microns = np.log(look.scene.obs.wavelengths)
-        likeness = np.exp(-np.abs(microns - microns[:, None]) / STRAY_LENGTH)
-        prior = (STRAY * source.contrast.mean()) ** 2 * likeness * np.outer(live, live)
-        left = modes @ self.read(look.filter.scores, look, source.offset)
-        guide = self.guide + prior @ np.linalg.solve(prior + modes @ modes.T + np.diag(~live), left)
-        if not moves:
-            return self
-        return replace(self, guide=guide, pace=0.4 * look.scene.fwhm / np.linalg.norm(self.unknowns(guide)))
+        guide = _smoothed(look, source, modes, modes @ self.left(look, source.offset))
+        pace = PACE * look.scene.fwhm / float(np.linalg.norm(self.unknowns(guide)))
+        return replace(self, guide=guide, pace=pace * moves)
 
     @property
     def size(self) -> int:
@@ -90,9 +98,14 @@ class Equations:
         values, slopes = with_slopes(scores, *look.pixel(offset))
         return self.sides(values, slopes / self.outward)
 
+    def left(self, look: Look, offset: complex) -> np.ndarray:
+        """The sides that a fit leaves, above those of the empty ring."""
+        return self.read(look.filter.scores, look, offset) - self.sides(self.ring.level, self.ring.tilt)
+
     def moved(self, source: Source, step: np.ndarray) -> Source:
         count = self.modes.shape[1]
         move = complex(*step[count:]) * self.pace * self.outward
+        move /= max(1, abs(move) / LONGEST_MOVE)
         return Source(source.offset + move, source.contrast + self.modes @ step[:count])
 
     def nudge(self, offset: complex, step: np.ndarray) -> list[Source]:
@@ -119,6 +132,14 @@ class Equations:
         return linalg.block_diag(spectra.T, np.eye(self.size - count))
 
 
+def _smoothed(look: Look, source: Source, modes: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """A source's spectrum, with as much of a noisy change as is likely to be real."""
+    logs, live = np.log(look.scene.obs.wavelengths), modes.any(1)
+    likeness = np.exp(-np.abs(logs - logs[:, None]) / STRAY_LENGTH) * np.outer(live, live)
+    prior = (STRAY * source.contrast.mean()) ** 2 * likeness
+    return source.contrast * live + prior @ np.linalg.solve(prior + modes @ modes.T + np.diag(~live), change)
+
+
 def with_slopes(maps: np.ndarray, x: float, y: float) -> tuple[np.ndarray, np.ndarray]:
     """Maps (..., y, x) at a place, and their slopes along x plus i times those along y."""
     near = np.array([-STEP, 0, STEP])
@@ -143,18 +164,29 @@ def response(look: Look, sources: Sequence[Source], equations: Sequence[Equation
             light = [s for i in nudged for s in equations[i].nudge(offsets[i], NUDGE * probes[i][index])]
             change = (look.model.fit(look.scene.plus(light)).scores - look.filter.scores) / NUDGE
             for i in nudged:
-                for j in np.flatnonzero(near[i]):
+                for j in np.flatnonzero(near[i]).tolist():
                     answers[i][j][index] = equations[j].read(change, look, offsets[j])
 
     steps, measured = linalg.block_diag(*probes).T, np.block(answers).T
-    # Steps that were not tried answer as the last spectrum did, which sampled them.
-    tried = [min(each.modes.shape[1], 3) - 1 for each in equations]
-    gains = [answers[i][i][last] @ probes[i][last] for i, last in enumerate(tried)]
-    rest = np.repeat(gains, [each.size for each in equations])
-    along, others = steps.T @ measured, np.eye(len(steps)) - steps @ steps.T
-    matrix = steps @ along @ steps.T + others @ (rest[:, None] * others) + 2 * others @ measured @ steps.T
-    gains, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
-    return (vectors * gains.clip(0.02)) @ vectors.T
+    guess = np.block(
+        [
+            [_untried(one, probes[i], other, answers[i][j]) for i, one in enumerate(equations)]
+            for j, other in enumerate(equations)
+        ]
+    )
+    others = np.eye(len(steps)) - steps @ steps.T
+    matrix = (np.eye(len(steps)) + others) @ measured @ steps.T + others @ guess @ others
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    return (vectors * values.clip(0.02)) @ vectors.T
+
+
+def _untried(one: Equations, probes: np.ndarray, other: Equations, answers: np.ndarray) -> np.ndarray:
+    """How the other's equations answer to the one's spectra, if all do as the probe that sampled them."""
+    rows, columns = other.modes.shape[1], one.modes.shape[1]
+    turn = linalg.polar(np.linalg.pinv(other.modes) @ one.modes)[0]
+    last = min(columns, 3) - 1
+    gain = answers[last, :rows] @ turn @ probes[last, :columns]
+    return np.pad(gain * turn, ((0, other.size - rows), (0, one.size - columns)))
 
 
 def _teams(clashes: np.ndarray) -> list[list[int]]:
@@ -162,5 +194,7 @@ def _teams(clashes: np.ndarray) -> list[list[int]]:
     teams: list[list[int]] = []
     for index, row in enumerate(clashes):
         team = next((team for team in teams if not row[team].any()), None)
-        teams.append([index]) if team is None else team.append(index)
+        if team is None:
+            teams.append(team := [])
+        team.append(index)
     return teams

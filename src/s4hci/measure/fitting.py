@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from s4hci.companion import Source
 from s4hci.detection import Look, Search
-from s4hci.detection.noise import gradient
+from s4hci.measure.covariance import source_covariances, speckle_covariance
 from s4hci.measure.equations import Equations, response
-from s4hci.measure.scatter import ring_weights, scatter
 
-SETTLED = 0.15  # sigmas, rms over the unknowns: a step this small is the last
+BENDING = 6.0  # sigmas of a source, beyond its noise, from which it bends the speckle model
+SETTLED = 0.2  # sigmas, rms over the unknowns: a step this small is the last
 MOST_STEPS = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A fitted source. Its contrast means nothing in the channels that are not `live`."""
+    """A fitted source. Its contrast and covariance mean nothing in the channels that are not `live`."""
 
     source: Source
     live: np.ndarray
@@ -26,54 +25,53 @@ class Estimate:
     position_covariance: np.ndarray
     settled: bool
 
+    def snr(self, spectra: np.ndarray) -> np.ndarray:
+        """Of the amount of each of (template, channel) spectra in it."""
+        spectra = spectra[:, self.live]
+        weights = np.linalg.solve(self.spectrum_covariance[np.ix_(self.live, self.live)], spectra.T).T
+        return weights @ self.source.contrast[self.live] / np.sqrt((weights * spectra).sum(1))
+
 
 def fit_sources(
     search: Search, sources: Sequence[Source], moves: Sequence[bool], held: Sequence[Source]
 ) -> tuple[Look, list[Estimate]]:
     """The last fit of the speckles, and the estimates. `held` are taken out as they are."""
 
-    def look_without(sources: Sequence[Source]) -> Look:
+    def without(sources: Sequence[Source]) -> Look:
         return Look.at(search.look.model, search.scene, search.look.spectra, [*sources, *held])
 
-    look = look_without(sources)
-    equations = [
-        Equations.of(look, source, free, ring_weights(look, source.offset))
-        for source, free in zip(sources, moves, strict=True)
-    ]
-    matrix = response(look, sources, equations)
-    edges = np.cumsum([each.size for each in equations])[:-1]
+    # While much of a source is left, a refit hardly answers to it, and only the frozen filter's step is safe.
     for remaining in reversed(range(MOST_STEPS)):
-        sides = [e.read(look.filter.scores, look, s.offset) for e, s in zip(equations, sources, strict=True)]
-        steps = np.split(np.linalg.solve(matrix, np.concatenate(sides)), edges)
-        sources = [e.moved(s, step) for e, s, step in zip(equations, sources, steps, strict=True)]
-        settled = [np.mean(step**2) < SETTLED**2 for step in steps]
+        look = without(sources)
+        equations = [Equations.of(look, source, free) for source, free in zip(sources, moves, strict=True)]
+        sides = _sides(look, sources, equations)
+        if all(side @ side < 1.5 * len(side) + BENDING**2 for side in sides) or not remaining:
+            break
+        sources = _moved(sources, equations, sides)
+
+    matrix = response(look, sources, equations)
+    blocks = np.split(np.arange(len(matrix)), np.cumsum([each.size for each in equations])[:-1])
+    stride, last = 1.0, np.zeros(len(matrix))
+    for remaining in reversed(range(MOST_STEPS)):
+        step = np.linalg.solve(matrix, np.concatenate(_sides(look, sources, equations)))
+        if step @ last < -0.5 * last @ last:  # an overshoot
+            stride /= 2
+        sources, last = _moved(sources, equations, [stride * step[block] for block in blocks]), step
+        settled = [bool(np.mean(step[block] ** 2) < SETTLED**2) for block in blocks]
         if all(settled) or not remaining:
             break
-        look = look_without(sources)
+        look = without(sources)
 
-    slopes = gradient(look.filter.scores)
-    noise = linalg.block_diag(
-        *(
-            scatter(look, e, ring_weights(look, s.offset), slopes)
-            for e, s in zip(equations, sources, strict=True)
-        )
-    )
-    inverse = np.linalg.inv(matrix)
-    covariance = inverse @ noise @ inverse
-    blocks = np.split(np.arange(len(matrix)), edges)
+    covariance = speckle_covariance(matrix, equations)
     return look, [
-        _estimate(source, each, covariance[np.ix_(block, block)], bool(done))
-        for source, each, block, done in zip(sources, equations, blocks, settled, strict=True)
+        Estimate(source, own.live, *source_covariances(look, source, own, covariance[np.ix_(b, b)]), done)
+        for source, own, b, done in zip(sources, equations, blocks, settled, strict=True)
     ]
 
 
-def _estimate(source: Source, equations: Equations, covariance: np.ndarray, settled: bool) -> Estimate:
-    count, move = equations.modes.shape[1], equations.pace * equations.outward
-    turn = np.array([[move.real, -move.imag], [move.imag, move.real]])
-    return Estimate(
-        source,
-        equations.live,
-        equations.modes @ covariance[:count, :count] @ equations.modes.T,
-        turn @ covariance[count:, count:] @ turn.T if move else np.full((2, 2), np.nan),
-        settled,
-    )
+def _sides(look: Look, sources: Sequence[Source], equations: list[Equations]) -> list[np.ndarray]:
+    return [own.left(look, source.offset) for source, own in zip(sources, equations, strict=True)]
+
+
+def _moved(sources: Sequence[Source], equations: list[Equations], steps: list[np.ndarray]) -> list[Source]:
+    return [own.moved(source, step) for source, own, step in zip(sources, equations, steps, strict=True)]

@@ -60,7 +60,7 @@ def characterize(
     several = isinstance(candidate, Table) or (
         isinstance(candidate, list | tuple) and not _is_pair(candidate)
     )
-    earlier = found and found.search
+    earlier = found.search if found else None
     with using(threads, device, progress):
         scene = prepare(_observation(obs), earlier and earlier.scene.separations)
         places = [_place(one, scene) for one in (candidate if several else [candidate])]

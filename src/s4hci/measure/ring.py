@@ -1,0 +1,58 @@
+"""What the scores do at the empty angles of a source's ring."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from s4hci.detection import Look
+from s4hci.detection.noise import gradient
+
+WIDTH = 1.0  # resolution elements: the half-width of the ring that gives the noise
+LEVEL_WIDTH = 0.25  # and of the one that gives the mean
+
+
+@dataclass(frozen=True, eq=False)
+class Ring:
+    """Attributes:
+    level: Per channel, the scores' mean. It is not zero, as a filter's weights follow the speckles.
+    tilt: Per channel, the mean slope outward.
+    scores: (channel, place), less their mean.
+    slopes: (channel, place): outward, plus i times around.
+    weights: Per place; they add up to 1.
+    elements: How many independent places lie behind `level`.
+    """
+
+    level: np.ndarray
+    tilt: np.ndarray
+    scores: np.ndarray
+    slopes: np.ndarray
+    weights: np.ndarray
+    elements: float
+
+    @classmethod
+    def at(cls, look: Look, offset: complex) -> "Ring":
+        distance = np.abs(look.separation - abs(offset)) / look.scene.fwhm
+        distance -= distance[look.empty].min()
+        where = look.empty & (distance < 2 * WIDTH)
+        weights, narrow = (np.exp(-0.5 * (distance[where] / width) ** 2) for width in (WIDTH, LEVEL_WIDTH))
+        weights, narrow = weights / weights.sum(), narrow / narrow.sum()
+        scores = look.filter.scores[:, where].astype(float)
+        slopes = gradient(look.filter.scores)[:, where] * np.exp(-1j * np.angle(look.scene.offsets[where]))
+        elements = max(1.5 / look.scene.fwhm**2 / (narrow @ narrow), 2)
+        level, tilt = scores @ narrow, slopes.real @ narrow
+        return cls(level, tilt, scores - (scores @ weights)[:, None], slopes, weights, elements)
+
+    def power(self, values: np.ndarray) -> np.ndarray:
+        """The mean square of (..., place) values."""
+        return values**2 @ self.weights
+
+    def scaled(self, factors: np.ndarray) -> "Ring":
+        """With each channel multiplied by a factor."""
+        by_place = factors[:, None] * self.scores, factors[:, None] * self.slopes
+        return Ring(factors * self.level, factors * self.tilt, *by_place, self.weights, self.elements)
+
+    @property
+    def allowance(self) -> float:
+        """The factor on a variance for the noise in `level`, and for Student's law on so few places."""
+        freedom = WIDTH / LEVEL_WIDTH * self.elements / 2
+        return (1 + 1 / self.elements) * freedom / (freedom - 2)
