@@ -29,8 +29,8 @@ def speckle_covariance(matrix: np.ndarray, equations: Sequence[Equations]) -> np
 
 def source_covariances(
     look: Look, source: Source, equations: Equations, speckles: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Of one source's spectrum, and of its x and y, from its block of `speckle_covariance`.
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Of a source's spectrum and of its x and y, from its block of `speckle_covariance`; and the excess.
 
     An empty ring cannot show a bright source's own photons, nor a flaw or a misfit at its very place. The
     channels' slopes there are left free by the fit, and so do show them.
@@ -50,11 +50,11 @@ def source_covariances(
         excess * spectrum + np.diag((LEAST_CHANNEL_ERROR * source.contrast) ** 2) + np.outer(shared, shared)
     )
     if not equations.pace:
-        return spectrum, np.full((2, 2), np.nan)
+        return spectrum, np.full((2, 2), np.nan), excess
     move = equations.pace * equations.outward
     turn = np.array([[move.real, -move.imag], [move.imag, move.real]])
     position = excess * (1 + seen) * turn @ speckles[count:, count:] @ turn.T
-    return spectrum, position + (LEAST_POSITION_ERROR * look.scene.fwhm) ** 2 * np.eye(2)
+    return spectrum, position + (LEAST_POSITION_ERROR * look.scene.fwhm) ** 2 * np.eye(2), excess
 
 
 def _variances(equations: Equations) -> np.ndarray:

@@ -17,6 +17,8 @@ from s4hci.measure.fitting import Estimate, fit_sources
 from s4hci.measure.measurement import Measurement
 
 MATCH = 1.0  # resolution elements, within which a detection is the source that was asked for
+BESIDE = 2.0  # and within which the search cannot be trusted to part two sources
+POOR_FIT = 2.0  # times the expected variance
 CUT_OUT = 4.0  # resolution elements: the half-width of the pictures
 
 
@@ -70,12 +72,14 @@ def _fit(search: Search, places: Sequence[complex]) -> tuple[Look, list[Estimate
     others = [peak.source for peak in detections if peak not in matches]
     close = [s for s in others if any(abs(s.offset - place) < NEAR * fwhm for place in places)]
     held = [source for source in others if source not in close]
-    starts = [peak.source if peak else _guess(search, at) for at, peak in zip(places, matches, strict=True)]
+    starts = _starts(search, places, matches)
     moves = [peak is not None for peak in matches] + [True] * len(close)
     look, estimates = fit_sources(search, starts + close, moves, held)
 
-    # The joint fit may show a source that the search did not, such as one of a close pair.
-    peaks = [peak or _forced(search, estimate) for peak, estimate in zip(matches, estimates, strict=False)]
+    peaks = [
+        peak or _forced(search, estimate, detections)
+        for peak, estimate in zip(matches, estimates, strict=False)
+    ]
     shown = [_detected(peak) for peak in peaks] + [True] * len(close)
     if shown != moves:
         look, estimates = fit_sources(search, [estimate.source for estimate in estimates], shown, held)
@@ -107,6 +111,17 @@ def _matches(places: Sequence[complex], peaks: list[Peak], reach: float) -> list
     return matches
 
 
+def _starts(search: Search, places: Sequence[complex], matches: list[Peak | None]) -> list[Source]:
+    """Where a detection blends several of the places, they share its light."""
+    starts = [peak.source if peak else _guess(search, at) for at, peak in zip(places, matches, strict=True)]
+    for peak in filter(None, matches):
+        within = np.abs(np.array(places) - peak.source.offset) < MATCH * search.scene.fwhm
+        blend = [i for i, match in enumerate(matches) if within[i] and match in (None, peak)]
+        for index in blend if len(blend) > 1 else ():
+            starts[index] = Source(places[index], peak.source.contrast / len(blend))
+    return starts
+
+
 def _guess(search: Search, place: complex) -> Source:
     """The best template's source at a place, in what the search left."""
     look = search.look
@@ -115,10 +130,12 @@ def _guess(search: Search, place: complex) -> Source:
     return Source(place, look.spectra[index] * max(snr[index], 0.1) / (sensitivity[index] or np.inf))
 
 
-def _forced(search: Search, estimate: Estimate) -> Peak:
-    """The evidence for a source that was fitted in a given place."""
+def _forced(search: Search, estimate: Estimate, detections: list[Peak]) -> Peak:
+    """The evidence at a place with no detection: the search's, but beside a detection the joint fit's."""
     offset, look = estimate.source.offset, search.look
-    snr = estimate.snr(look.spectra) / max(float(look.read(search.doubt, offset)), 1)
+    snr = look.read(search.snr, offset)
+    if any(abs(offset - peak.source.offset) < BESIDE * search.scene.fwhm for peak in detections):
+        snr = estimate.snr(look.spectra) / max(float(look.read(search.doubt, offset)), 1)
     significance = float(look.noise.significance(snr.max(), abs(offset)))
     chance = float(search.false_alarms.probability(significance))
     return Peak(estimate.source, int(snr.argmax()), float(snr.max()), significance, chance)
@@ -150,6 +167,9 @@ def _notes(look: Look, estimate: Estimate, detected: bool) -> tuple[str, ...]:
     cautions = {
         "Nothing is detected here; the position was held, and the spectrum gives limits.": not detected,
         "The fit did not settle, so its errors may be too small.": not estimate.settled,
+        "A point source fits poorly, so the errors are enlarged. This may be a blend, or lie on a flaw.": (
+            estimate.excess > POOR_FIT
+        ),
         "The source is near the coronagraph, whose transmission is unknown: it may be brighter.": (
             obs.transmission is None and abs(estimate.source.offset) < edge
         ),

@@ -17,12 +17,16 @@ MOST_STEPS = 12
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A fitted source. Its contrast and covariance mean nothing in the channels that are not `live`."""
+    """A fitted source. Its contrast and covariance mean nothing in the channels that are not `live`.
+
+    `excess` is the factor by which a poor fit has enlarged the covariances.
+    """
 
     source: Source
     live: np.ndarray
     spectrum_covariance: np.ndarray
     position_covariance: np.ndarray
+    excess: float
     settled: bool
 
     def snr(self, spectra: np.ndarray) -> np.ndarray:
