@@ -1,6 +1,6 @@
 """Check the stated limits against full refits, and time them against one `detect`.
 
-python benchmarks/limits_check.py [--preset p1640] [--method WhitenedS4] [--propagated] [--files CUBE ...]
+python benchmarks/limits_check.py [--preset p1640] [--method WhitenedS4] [--propagated] [--saved FILE]
 """
 
 import argparse

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, special
 
+from s4hci.companion import throughput
 from s4hci.detection import RingNoise, Search
 from s4hci.detection.noise import profile_at
 from s4hci.detection.suspects import SUSPICIOUS
@@ -57,6 +58,8 @@ class Recovery:
             if not (least <= separation <= greatest and clear[ring].any()):
                 continue
             coverage[index] = clear[ring].mean() * _share_in_frame(search, separation)
+            if not throughput(search.scene.obs, separation) > 0:
+                continue
             x, y = look.pixel(separation * directions[ring & clear])
             for kind, image in enumerate(response.sensitivity):
                 values = ndimage.map_coordinates(image, [y, x], order=1, mode="nearest")

@@ -85,10 +85,7 @@ def measure_limits(
     separations = separations if len(separations) else np.array([np.mean(span)])
     threshold = search.false_alarms.threshold(false_alarm_probability)
 
-    # A second source cannot be told from a companion that is within one resolution element of it.
-    clear = scene.searched.copy()
-    for row in found.detections:
-        clear &= np.abs(scene.offsets - search.look.offset(row["x"], row["y"])) > scene.fwhm
+    clear = clear_of_companions(found)
     response = measure_response(search, clear)
     recovery = Recovery.of(search, response, clear, separations)
     curve = _curve(search, response, recovery, threshold)
@@ -115,6 +112,15 @@ def measure_limits(
         name=found.name,
         notes=_notes(curve, len(found.detections)),
     )
+
+
+def clear_of_companions(found: Detection) -> np.ndarray:
+    """(y, x): the searched places at which a further source could be told from the detected ones."""
+    assert found.search is not None
+    scene, clear = found.search.scene, found.search.scene.searched.copy()
+    for row in found.detections:
+        clear &= np.abs(scene.offsets - found.search.look.offset(row["x"], row["y"])) > scene.fwhm
+    return clear
 
 
 def _curve(search: Search, response: Response, recovery: Recovery, threshold: float) -> QTable:

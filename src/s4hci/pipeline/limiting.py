@@ -74,6 +74,15 @@ def _require_match(found: Any, obs: Observation, method: Any, templates: Any) ->
         )
     if method is not None or templates is not None:
         raise InputError("found already decides the method and the templates; leave out either it or them.")
-    searched = found.search.scene.obs
-    if searched.data.shape != obs.data.shape or searched.name != obs.name:
+    if not _alike(found.search.scene.obs, obs):
         raise InputError("found is the search of another observation; give this one's, or leave it out.")
+
+
+def _alike(prepared: Observation, obs: Observation) -> bool:
+    """By what the preparation leaves as it was."""
+    return (
+        prepared.data.shape == obs.data.shape
+        and (prepared.name, prepared.files) == (obs.name, obs.files)
+        and np.array_equal(prepared.wavelengths, obs.wavelengths)
+        and np.array_equal(prepared.angles, obs.angles)
+    )
