@@ -3,6 +3,9 @@
 python benchmarks/spectra_check.py [--skies N] [--spectra FILE ...] [SETUP ...]
 
 Each FILE holds rows of microns and flux; without any, the built-in L and T dwarfs are used.
+"miss at 10" is the rms error of the position in resolution elements, scaled to a S/N of 10. "bias" is that of
+the mean contrast, and "pull" is its error in sigmas. "matched bias" is that of the true spectrum's amount,
+fitted under the covariance. "cost" is the CPU time for all of a sky's companions over that of `detect`.
 """
 
 import argparse
@@ -105,7 +108,7 @@ def summary(rows):
                     "missed": len(group) - len(seen),
                     "reduced chi2": group["chi2"].mean(),
                     "in ellipse": np.mean(seen["ellipse"] < -2 * np.log(1 - 0.68)),
-                    "miss/fwhm": np.sqrt(np.mean(seen["miss"] ** 2)),
+                    "miss at 10": np.sqrt(np.mean((seen["miss"] * seen["snr"] / 10) ** 2)),
                     "bias": group["bias"].mean(),
                     "+-": group["bias"].std() / len(group) ** 0.5,
                     "matched bias": group["matched"].mean(),

@@ -12,13 +12,14 @@ from s4hci.detection import DETECTION_LEVEL, Look, Search
 from s4hci.detection.result import NEAR_MASK
 from s4hci.detection.search import Peak
 from s4hci.geometry import to_polar
-from s4hci.measure.equations import NEAR, NUDGE
+from s4hci.measure.equations import NEAR
 from s4hci.measure.fitting import Estimate, fit_sources
 from s4hci.measure.measurement import Measurement
 
 MATCH = 1.0  # resolution elements, within which a detection is the source that was asked for
 BESIDE = 2.0  # and within which the search cannot be trusted to part two sources
 POOR_FIT = 2.0  # times the expected variance
+SHOWN = 5.0  # sigmas of a source that are put back to picture it: more would bend the speckle model
 CUT_OUT = 4.0  # resolution elements: the half-width of the pictures
 
 
@@ -30,7 +31,7 @@ def measure(
     look, estimates, peaks = _fit(search, places)
     assert obs.psf is not None
     measurements = []
-    pictures = _pictures(look, estimates, [peak.snr for peak in peaks])
+    pictures = _pictures(look, estimates, peaks)
     for peak, estimate, picture in zip(peaks, estimates, pictures, strict=True):
         offset, gaps = estimate.source.offset, np.where(estimate.live, 1, np.nan)
         (x, y), (separation, angle) = look.pixel(offset), to_polar(offset)
@@ -141,21 +142,25 @@ def _forced(search: Search, estimate: Estimate, detections: list[Peak]) -> Peak:
     return Peak(estimate.source, int(snr.argmax()), float(snr.max()), significance, chance)
 
 
-def _pictures(look: Look, estimates: Sequence[Estimate], heights: Sequence[float]) -> list[dict[str, Any]]:
+def _pictures(look: Look, estimates: Sequence[Estimate], peaks: Sequence[Peak]) -> list[dict[str, Any]]:
     """Cut-outs of what the speckle model leaves, with and without the sources, as means over the channels."""
-    psf = look.scene.obs.psf
-    assert psf is not None
-    share = NUDGE / max(*heights, NUDGE)
+    assert look.scene.obs.psf is not None
+    star = look.scene.obs.psf.max((1, 2))
+    share = SHOWN / max(SHOWN, *(peak.snr for peak in peaks))
     nudges = [Source(e.source.offset, share * e.source.contrast) for e in estimates]
     left = look.filter.residual()
     light = (look.model.fit(look.scene.plus(nudges)).residual() - left) / share
     size, pictures = 2 * round(CUT_OUT * look.scene.fwhm) + 1, []
-    for estimate in estimates:
+    for estimate, peak in zip(estimates, peaks, strict=True):
         x, y = np.rint(look.pixel(estimate.source.offset)).astype(int)
-        peak = psf[estimate.live].max((1, 2)).sum()
-        model, residual = (
-            extract_array(cube[estimate.live].sum(0) / peak, (size, size), (y, x)) for cube in (light, left)
-        )
+        shown = look.scene.searched | (np.abs(look.scene.offsets - estimate.source.offset) < look.scene.fwhm)
+        near = shown & (np.abs(look.scene.offsets - estimate.source.offset) < CUT_OUT * look.scene.fwhm)
+        # Channels count as a matched filter would have them, so that the eye sees what the fit saw.
+        noise = np.mean(left[:, near].astype(float) ** 2, 1)
+        signal = look.spectra[peak.template].clip(0) * star * estimate.live
+        weights = np.divide(signal, noise, np.zeros_like(noise), where=noise > 0)
+        images = (np.tensordot(weights / (weights @ star or 1), cube, 1) for cube in (light, left))
+        model, residual = (extract_array(np.where(shown, i, np.nan), (size, size), (y, x)) for i in images)
         corner = np.array([x, y]) - size // 2
         pictures.append({"data": model + residual, "model": model, "residual": residual, "corner": corner})
     return pictures

@@ -35,7 +35,7 @@ class Measurement:
         significance: In Gaussian sigmas, for the best template.
         template: That template's name.
         data: (y, x): a cut-out of the data less the speckles, on the sky, in units of the star's peak.
-            It is the mean over channels, and NaN beyond the frame.
+            It is a weighted mean over channels, and NaN where nothing was searched.
         model: The fitted source, after the same filter.
         residual: Their difference.
         corner: The (x, y) in the maps of the cut-outs' first pixel.
