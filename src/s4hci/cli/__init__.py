@@ -4,6 +4,7 @@ A command is a function in a module of its own, listed in `COMMANDS`. Modules he
 package inside their functions, so that `--help` does not wait for SciPy and Astropy.
 """
 
+import signal
 from typing import Annotated
 
 import typer
@@ -44,4 +45,5 @@ def _s4hci(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop also tidies up
     app(prog_name="s4hci")

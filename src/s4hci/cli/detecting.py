@@ -32,7 +32,7 @@ def detect(
     folder = storage.result_folder(output, overwrite, whole=False)
     with terminal.progress_bar() as progress, using(machine.threads, machine.device, progress):
         obs, search = settings.observation(), settings.search()
-        folder.check(settings.inputs(obs, search.get("references", ())))
+        folder.check(settings.inputs(obs, search["references"]))
         found = s4hci.detect(obs, **search, **machine.keywords())
         scene = found.search.scene
         storage.save(

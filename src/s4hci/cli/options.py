@@ -22,7 +22,7 @@ def _option(panel: str, text: str, metavar: Text = None, *names: str) -> Any:
 _data = partial(_option, "The observation (each overrides the files)")
 _files = partial(_option, "How to read the files")
 _search = partial(_option, "The search")
-_model = partial(_option, "Settings of the methods other than whitened")
+_model = partial(_option, "Settings of single methods")
 _machine = partial(_option, "The machine")
 
 FILES = typer.Argument(metavar="FILES...", help="One star's cubes: files, a folder or a glob.")
@@ -110,6 +110,7 @@ class Searching:
         list[str] | None, _search("Another star's file, folder or quoted glob. Repeatable.", "FILES")
     ] = None
 
+    bin_channels: Annotated[Flag, _model("whitened: add up fine channels, to save time.")] = None
     components: Annotated[Count, _model("s4, klip, pca: principal components.", "K")] = None
     ring_width: Annotated[Count, _model("s4: a patch's extent in radius.", "PX")] = None
     patch_width: Annotated[Count, _model("s4: its extent along the ring.", "PX")] = None
@@ -130,14 +131,11 @@ class Searching:
         separations, references = values.pop("separations"), values.pop("reference")
         values["references"] = values.pop("reference_frames")
         settings = {setting: value for setting, value in values.items() if value is not None}
-        if settings and not name:
-            option = next(iter(settings)).replace("_", "-").replace("references", "reference-frames")
-            raise InputError(f"--{option} is a setting of one method; give --method as well, such as s4.")
         spectra = [
             part for text in templates for part in ([text] if Path(text).is_file() else text.split(","))
         ]
         return {
-            "method": method_named(name, settings) if name else None,
+            "method": method_named(name or "whitened", settings) if name or settings else None,
             "templates": spectra or None,
             "separations": separations and tuple(length("--separations", text) for text in separations),
             "references": tuple(references) if references else None,

@@ -1,6 +1,7 @@
 """`run`: the whole job."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import accumulate
 from os import PathLike
 from typing import Any
@@ -69,13 +70,12 @@ def run(
     with using(threads, device, progress):
         _done("start")
         obs, search = settings.observation(), settings.search()
-        inputs = settings.inputs(obs, search.get("references", ()))
+        inputs = settings.inputs(obs, search["references"])
         if folder:
             folder.check(inputs)
         settings = settings.verified(inputs)
         _done("read")
-        search |= {} if memory is None else {"memory": memory}
-        found = detect(obs, **search)
+        found = detect(obs, **search, memory=memory)
         _done("detect")
         result = _follow_up(obs, found, settings)
         if folder:
@@ -89,7 +89,7 @@ def _follow_up(obs: Observation, found: Detection, settings: Settings) -> Result
     scene = found.search.scene
     depth = limits(obs, found=found)
     _done("limits")
-    measurements, failures = _measurements(obs, found)
+    measurements, doubts = _measurements(obs, found)
     _done("measure")
     whole = found.search.look.model.fit(scene)
     cubes, vettings = Cubes.of(scene, whole), vet(found, whole)
@@ -101,6 +101,10 @@ def _follow_up(obs: Observation, found: Detection, settings: Settings) -> Result
         "separations": "{:.1f} to {:.1f} px".format(*scene.separations),
         "resolution element": f"{found.fwhm:.2f} px",
     }
+    if settings.version != __version__:
+        doubts.append(f"The settings are from s4hci {settings.version}, whose numbers may have differed.")
+    if settings.templates is None:  # named, so that the file does not lean on a default
+        settings = replace(settings, templates=found.templates)
     return Result(
         detection=found,
         limits=depth,
@@ -110,7 +114,7 @@ def _follow_up(obs: Observation, found: Detection, settings: Settings) -> Result
         quality=Quality.of(scene),
         facts=(*facts(obs), *(Fact(name, value, "") for name, value in searched.items())),
         centring=png(plot(obs), 100),
-        warnings=(*extended_light(found), *failures),
+        warnings=(*extended_light(found), *doubts),
         settings=settings.toml(),
         version=__version__,
     )

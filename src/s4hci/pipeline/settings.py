@@ -30,6 +30,7 @@ OF_THE_INSTRUMENT = (
 )
 _WORDS = ("name", "instrument", "axes", "order", "hdu", "notes")  # keywords whose text is never a path
 _MOST_NUMBERS = 100_000  # in one array of a settings file
+_KINDS: dict[str, Any] = {"files": str | list | dict, "references": list, "templates": str | list | dict}
 _IN_MEMORY = {"in_memory": True}  # stands for what a settings file cannot hold
 
 
@@ -42,6 +43,7 @@ class Settings:
     templates: As for `detect`, or paths of spectra.
     references: Other stars, each like `source`.
     checksums: The SHA-256 that each input file had, by path.
+    version: Of the s4hci that saved them.
     """
 
     source: Any = None
@@ -51,12 +53,13 @@ class Settings:
     separations: tuple[Any, Any] | None = None
     references: tuple[Any, ...] = ()
     checksums: Mapping[str, str] = field(default_factory=dict)
+    version: str = s4hci.__version__
 
     def updated(self, overrides: Mapping[str, Any], **changes: Any) -> "Settings":
         """With whatever is not None changed. Other inputs are not held to the checksums."""
         changes = {name: value for name, value in changes.items() if value is not None}
         overrides = {name: value for name, value in overrides.items() if value is not None}
-        if "source" in changes:
+        if overrides or changes.keys() & {"source", "templates", "references"}:
             changes["checksums"] = {}
         return replace(self, overrides={**self.overrides, **overrides}, **changes)
 
@@ -67,10 +70,15 @@ class Settings:
 
     def search(self) -> dict[str, Any]:
         """The keywords of `detect`, with the spectra and the reference stars read."""
-        keywords = {"method": self.method, "separations": self.separations, "templates": self._bank()}
+        bank = self._bank()
         shared = {name: value for name, value in self.overrides.items() if name in OF_THE_INSTRUMENT}
-        stars = [s if isinstance(s, Observation) else read(s, **shared) for s in self.references]
-        return keywords | ({"references": stars} if stars else {})
+        stars = [_observation(s, {} if isinstance(s, Observation) else shared) for s in self.references]
+        return {
+            "method": self.method,
+            "separations": self.separations,
+            "templates": bank,
+            "references": stars,
+        }
 
     def inputs(self, obs: Observation, references: Iterable[Observation] = ()) -> list[str]:
         """Every file behind these observations and the templates."""
@@ -81,11 +89,12 @@ class Settings:
     def verified(self, inputs: list[str]) -> "Settings":
         """With the checksums of these files, which must agree with any that were recorded."""
         now = checksums(inputs)
-        for path, digest in self.checksums.items():
-            if now.get(path, digest) != digest:
+        for path in (*self.checksums, *now) if self.checksums else ():
+            if now.get(path) != self.checksums.get(path):
+                fate = "gone" if path not in now else "changed" if path in self.checksums else "been added"
                 raise InputError(
-                    f"{path} has changed since the settings were saved, so the numbers would differ; restore "
-                    "it, or name the input files as well to use these settings on them as they are."
+                    f"{path} has {fate} since the settings were saved, so the numbers would differ; undo "
+                    "that, or name the input files as well to use these settings on them as they are."
                 )
         return replace(self, checksums=now)
 
@@ -112,8 +121,10 @@ class Settings:
             content = tomllib.loads(path.read_text("utf-8-sig"))
             if (version := content.pop("format_version", None)) != FORMAT:
                 raise ValueError(f"its format_version is {version}, and this s4hci reads {FORMAT}")
-            content.pop("s4hci_version", None)
             content = _restored(content)
+            for key, kinds in _KINDS.items():
+                if key in content and not isinstance(content[key], kinds):
+                    raise ValueError(f"its {key} is {content[key]!r}")
             method = content.pop("method", {})
             settings = cls(
                 content.pop("files", None),
@@ -123,6 +134,7 @@ class Settings:
                 content.pop("separations", None),
                 tuple(content.pop("references", ())),
                 dict(content.pop("checksums", {})),
+                str(content.pop("s4hci_version", s4hci.__version__)),
             )
             if content:
                 raise ValueError(f"it has the unknown key {next(iter(content))!r}")
@@ -159,8 +171,8 @@ def method_named(name: str, settings: Mapping[str, Any]) -> Model:
     model = getattr(s4hci, METHODS[name.lower()])
     known = [setting.name for setting in fields(model)]
     for setting in settings.keys() - known:
-        others = f"its settings are {', '.join(known)}" if known else "it has none"
-        raise InputError(f"The method {name} has no setting {setting} ({others}); leave it out.")
+        others = f"it has {', '.join(known) or 'none'}"
+        raise InputError(f"The method {name} has no setting {setting} ({others}); give a method that has.")
     return model(**settings)
 
 

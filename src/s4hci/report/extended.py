@@ -9,7 +9,7 @@ RIDGE = 1.5  # the S/N above which neighbouring pixels count as one feature
 LONGEST = 10.0  # resolution elements: noise makes no feature as long
 CHAINED = 3.5  # resolution elements between the peaks into which a disk is broken
 OPPOSITE = 8.0  # degrees from a straight line through the star, within which two peaks may be a disk's ends
-DAZZLED = 0.1  # share of the search in which a bright source's remains double the noise
+DAZZLED = 40  # square resolution elements in which a bright source's remains double the noise
 
 
 def extended_light(found: Detection) -> list[str]:
@@ -28,12 +28,12 @@ def extended_light(found: Detection) -> list[str]:
     sure = places[: len(found.detections)]
     if np.any(np.abs(np.angle(-sure / sure[:, None], deg=True)) < OPPOSITE):
         signs.append("two detections lie on opposite sides of the star, as the ends of a disk do")
-    if (share := np.mean(search.doubt[scene.searched] > 2)) > DAZZLED:
-        signs.append(f"a bright source doubles the noise over {share:.0%} of the search")
+    if (dazzled := search.doubt[scene.searched] > 2).sum() > DAZZLED * scene.fwhm**2:
+        signs.append(f"a bright source doubles the noise over {dazzled.mean():.0%} of the search")
     if not signs:
         return []
     return [
-        f"There may be extended light: {'; and '.join(signs)}. The search takes the sky for speckles and point "
+        f"There may be extended light: {'; and '.join(signs)}. The search expects only speckles and point "
         "sources, so the detections, their false-alarm probabilities and the limits are less sure."
     ]
 

@@ -1,0 +1,75 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from results import PLANET, result, star
+
+import s4hci
+from s4hci.prepare import prepare
+from s4hci.report.cubes import Cubes, Quality
+
+
+def test_the_map_has_east_left_and_marks_the_planet():
+    axes = result().plot().axes[0]
+    distance, angle = PLANET.separation * 0.0162, np.radians(PLANET.position_angle)
+    planted = (distance * np.sin(angle), distance * np.cos(angle))
+    assert axes.xaxis_inverted() and axes.get_xlabel() == "East (arcsec)"
+    assert axes.patches[0].center == pytest.approx(planted, abs=0.005)
+    image = axes.images[0]
+    left, right, bottom, top = image.get_extent()
+    row, column = (np.array(np.unravel_index(image.get_array().argmax(), (55, 55))) + 0.5) / 55
+    assert (left + column * (right - left), bottom + row * (top - bottom)) == pytest.approx(
+        planted, abs=0.012
+    )
+
+
+def test_figures_claim_no_north_and_no_contrast_that_are_unknown():
+    axes = replace(result().detection, oriented=False, pixel_scale=None).plot().axes[0]
+    assert axes.get_xlabel() == "Detector x (px)" and not axes.xaxis_inverted()
+    assert not {"N", "E"} & {text.get_text() for text in axes.texts}
+    assert [a.get_ylabel() for a in replace(result().limits, relative=True).plot().axes] == ["Relative flux"]
+
+
+def test_the_limits_show_the_curves_own_numbers():
+    limits = result().limits
+    lines, first = limits.plot().axes[0].lines, limits.curve[limits.curve["template"] == "flat"]
+    for line, column in ((lines[0], "contrast"), (lines[-1], "photon_limit")):
+        np.testing.assert_array_equal(line.get_ydata(), first[column])
+
+
+@pytest.mark.parametrize("kind", ["spectrum", "fit"])
+def test_a_measurement_saves_as_pdf(kind, tmp_path):
+    result().measurements[0].plot(kind).savefig(tmp_path / "figure.pdf")
+    assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_s4_shows_its_eigenvalues_and_residuals():
+    found = s4hci.detect(star(), s4hci.S4(10, 8, 3, 4), separations=(16, 18))
+    values = found.plot("eigenpatches").axes[0].lines[0].get_ydata()
+    assert len(values) == 10 and np.all(np.diff(values) <= 0)
+    data, model, left = (a.images[0].get_array() for a in found.plot("residual", channel=2).axes[:3])
+    assert np.ma.allclose(data, model + left, rtol=1e-4) and left.std() < 0.5 * data.std()
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"),
+    [
+        ({"kind": "pie"}, "unknown"),
+        ({"kind": "eigenpatches"}, "S4"),
+        ({"kind": "residual", "channel": 8}, "0 to 7"),
+        ({"kind": "completeness", "template": "Y0"}, "not searched"),
+    ],
+)
+def test_impossible_figures_are_refused(asked, words):
+    with pytest.raises(s4hci.InputError, match=words):
+        result().plot(**asked)
+
+
+def test_cubes_and_quality_are_in_the_datas_own_units():
+    factor, obs = 1e-17, star()
+    scene = prepare(obs.replace(data=obs.data * factor, psf=obs.psf * factor, gain=1 / factor))
+    assert scene.scale != 1
+    cubes, usual = Cubes.of(scene, s4hci.WhitenedS4().fit(scene)), result().cubes
+    assert np.nanmedian(cubes.data) == pytest.approx(factor * np.nanmedian(usual.data), rel=1e-3, abs=0)
+    assert np.nanstd(cubes.residual) == pytest.approx(factor * np.nanstd(usual.residual), rel=0.05, abs=0)
+    np.testing.assert_allclose(Quality.of(scene).starlight, factor * result().quality.starlight, rtol=1e-3)
