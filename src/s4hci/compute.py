@@ -58,7 +58,7 @@ def using(threads: int | None = None, device: Any = None, progress: Progress | N
 def each(function: Callable[[Item], Result], items: Iterable[Item], stage: str = "") -> list[Result]:
     """`function` of every item, in order, on the threads in use. A named stage reports its progress."""
     items, resources = list(items), current()
-    threads = min(resources.threads or _cores(), len(items)) if resources.xp is np else 1
+    threads = min(threads_in_use(), len(items)) if resources.xp is np else 1
 
     def collect(results: Iterable[Result]) -> list[Result]:
         done = []
@@ -76,6 +76,10 @@ def each(function: Callable[[Item], Result], items: Iterable[Item], stage: str =
         return collect(pool.map(function, items))
     finally:
         pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the whole queue
+
+
+def threads_in_use() -> int:
+    return current().threads or _cores()
 
 
 def to_device(array: np.ndarray) -> Array:

@@ -1,15 +1,17 @@
 """Point sources, and their light in each exposure."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 from astropy import units as u
 
 from s4hci.companion.templates import template
+from s4hci.compute import Array
 from s4hci.errors import InputError
-from s4hci.geometry import from_polar, shift, to_detector
+from s4hci.geometry import Separable, from_polar, shift, to_detector
 from s4hci.observation import Observation
 
 
@@ -66,23 +68,29 @@ def throughput(obs: Observation, separation: Any) -> Any:
     return np.interp(separation, *obs.transmission.T)
 
 
-def add_light(cube: np.ndarray, obs: Observation, exposure: int, sources: Iterable[Source]) -> None:
+def add_light(cube: Array, obs: Observation, exposure: int, sources: Sequence[Source]) -> None:
     """Add the sources, as `obs` sees them in that exposure, to a (channel, y, x) cube in place.
 
     The PSF is taken to be centred on the middle of its frame.
     """
     assert obs.psf is not None
-    star = obs.center if obs.center.ndim == 1 else obs.centers[exposure]
+    if not sources:
+        return
+    xp = array_namespace(cube)
+    star = obs.center[None] if obs.center.ndim == 1 else obs.centers[exposure]
+    places = to_detector(np.array([source.offset for source in sources]), obs.rotations[exposure], obs.mirror)
+    fluxes = np.array([source.contrast for source in sources]) * throughput(obs, np.abs(places))[:, None]
     size = np.array(obs.psf.shape[:0:-1])
-    for source in sources:
-        place = to_detector(source.offset, obs.rotations[exposure], obs.mirror)
-        corner = star + (place.real, place.imag) - (size - 1) / 2
-        low = np.maximum(np.floor(corner.reshape(-1, 2).min(0)), 0).astype(int)
-        high = np.minimum(np.ceil(corner.reshape(-1, 2).max(0)) + size, cube.shape[:0:-1]).astype(int)
+    corners = star + np.column_stack([places.real, places.imag])[:, None] - (size - 1) / 2
+    origins = np.floor(corners.min(1)).astype(int)
+    size += np.ceil(np.ptp(star, axis=0)).astype(int) + 1
+    moves, psf = shift(obs.psf.shape, corners - origins[:, None], tuple(size)[::-1]), xp.asarray(obs.psf)
+    for origin, flux, rows, columns in zip(origins, fluxes, moves.rows, moves.columns, strict=True):
+        low, high = np.maximum(origin, 0), np.minimum(origin + size, cube.shape[:0:-1])
         if np.all(high > low):
-            stamp = shift(obs.psf.shape, corner - low, tuple(high - low)[::-1])(obs.psf)
-            stamp *= (source.contrast * throughput(obs, abs(place))).astype("f4")[:, None, None]
-            cube[:, low[1] : high[1], low[0] : high[0]] += stamp
+            (left, bottom), (right, top) = (low - origin).tolist(), (high - origin).tolist()
+            move = Separable(rows[:, bottom:top] * flux.astype("f4")[:, None, None], columns[:, left:right])
+            cube[:, int(low[1]) : int(high[1]), int(low[0]) : int(high[0])] += move(psf)
 
 
 def with_sources(obs: Observation, sources: Sequence[Source]) -> np.ndarray:

@@ -15,10 +15,11 @@ from s4hci.detection.peaks import local_maxima, summit
 from s4hci.models.protocol import LinearFilter, Model
 from s4hci.prepare.scene import Scene
 
-SUSPICIOUS = 3.5  # the significance from which a peak is taken out
+SUSPICIOUS = 3.6  # the S/N from which a peak is taken out
+WORTH_A_ROUND = 4.3  # the S/N of a newcomer that alone calls for another fit
 CLEARED = 2.5  # the S/N below which it is put back
 BRIGHT = 12.0  # the S/N from which no template fits well enough, and each channel is fitted
-SETTLED = 1.5  # sigmas of a source that may stay in the data
+SETTLED = 2.0  # sigmas of a source that may stay in the data
 SIDE_LOBE = 0.4  # of the highest peak: lower ones wait until that is out
 SPECTRAL_FREEDOM = 0.5  # how far a bright source's channels are expected to stray from its template
 MOST_ROUNDS = 16
@@ -38,36 +39,37 @@ def take_out_sources(model: Model, scene: Scene, spectra: np.ndarray) -> tuple[L
     """The last look, the suspects that are out of it, and the look whose sensitivity still holds."""
     look = gauge = Look.at(model, scene, spectra)
     suspects: list[Suspect] = []
-    for _ in range(MOST_ROUNDS):
+    tried: list[complex] = []
+    for _ in range(MOST_ROUNDS // 4 if model.holds_out else MOST_ROUNDS):
         if any(suspect.snr > BRIGHT for suspect in suspects):
             gauge = look  # a bright source bends the fit, and with it the sensitivity
         steps = [_refine(look, gauge, suspect) for suspect in suspects]
-        unsettled = max((change for _, change in steps), default=0.0)
-        kept = [suspect for suspect, _ in steps if suspect.snr > CLEARED]
-        fresh = [_refine(look, gauge, s)[0] for s in _new_suspects(look, suspects, unsettled)]
-        if not fresh and unsettled < SETTLED:
+        unsettled = max((change for suspect, change in steps if suspect.snr > CLEARED), default=0.0)
+        peaks = _new_suspects(look, suspects, tried, unsettled)
+        fresh = [s for s in (_refine(look, gauge, peak)[0] for peak in peaks) if s.snr > CLEARED]
+        if unsettled < SETTLED and all(peak.snr < WORTH_A_ROUND * bool(suspects) for peak in fresh):
             break
-        suspects = _distinct(kept + fresh, scene.fwhm)
+        tried += [peak.source.offset for peak in peaks if unsettled < SETTLED and peak.snr < BRIGHT]
+        suspects = _distinct([suspect for suspect, _ in steps if suspect.snr > CLEARED] + fresh, scene.fwhm)
         look = Look.at(model, scene, spectra, [suspect.source for suspect in suspects])
     return look, suspects, gauge
 
 
-def _new_suspects(look: Look, known: list[Suspect], unsettled: float) -> list[Suspect]:
+def _new_suspects(look: Look, known: list[Suspect], tried: list[complex], unsettled: float) -> list[Suspect]:
     """The peaks worth taking out, as yet with no flux."""
-    best, found = look.snr.max(0), list(known)
-    allowed = look.scene.searched & (best > 0.8 * SUSPICIOUS)
-    rows, columns = local_maxima(best, allowed)
+    least = BRIGHT if look.model.holds_out else SUSPICIOUS
+    best, fwhm, found = look.snr.max(0), look.scene.fwhm, list(known)
+    rows, columns = local_maxima(best, look.scene.searched & (best > 0.9 * least))
     for row, column in zip(rows, columns, strict=True):
-        if len(found) >= MOST_SUSPECTS or best[row, column] < SIDE_LOBE * max(
-            best[rows[0], columns[0]], unsettled
-        ):
+        lobe = SIDE_LOBE * max(best[rows[0], columns[0]], unsettled)
+        if len(found) >= MOST_SUSPECTS or best[row, column] < lobe:
             break
         index, x, y = summit(look.snr, column, row)
         offset = look.offset(x, y)
         snr = float(look.read(look.snr[index], offset))
-        doubted = snr / np.hypot(1, leftovers(known, offset, look.scene.fwhm))
-        apart = all(abs(offset - other.source.offset) > look.scene.fwhm for other in found)
-        if apart and look.noise.significance(doubted, abs(offset)) > SUSPICIOUS:
+        doubted = snr / np.hypot(1, leftovers(known, offset, fwhm))
+        taken = [other.source.offset for other in found] + tried * (snr < BRIGHT / 2)
+        if all(abs(offset - place) > fwhm for place in taken) and doubted > least:
             found.append(Suspect(Source(offset, 0 * look.spectra[index]), index, snr))
     return found[len(known) :]
 

@@ -1,6 +1,7 @@
 """KLIP: a principal component analysis of each frame's references, zone by zone."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -29,9 +30,8 @@ class KLIP:
     def __post_init__(self) -> None:
         check_settings(self, components=1, movement=0.0, zone_width=0.5, zone_area=1.0)
 
-    @property
-    def default_templates(self) -> tuple[str, ...]:
-        return ("flat",)
+    default_templates: ClassVar = ("flat",)
+    holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> DifferentialFilter:
         return subtract(self, scene, self.coefficients, self.zone_width, self.zone_area)

@@ -1,6 +1,7 @@
 """LOCI with non-negative, damped coefficients."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy import linalg, optimize
@@ -37,9 +38,8 @@ class LOCI:
             self, damping=0.0, movement=0.0, references=1, zone_width=0.5, zone_area=1.0, margin=0.0
         )
 
-    @property
-    def default_templates(self) -> tuple[str, ...]:
-        return ("flat",)
+    default_templates: ClassVar = ("flat",)
+    holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> DifferentialFilter:
         return subtract(self, scene, self.coefficients, self.zone_width, self.zone_area, self.margin)

@@ -1,6 +1,7 @@
 """One principal component analysis of the whole field."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,9 +27,8 @@ class PCA:
         if self.components is not None:
             check_settings(self, components=1)
 
-    @property
-    def default_templates(self) -> tuple[str, ...]:
-        return ("flat",)
+    default_templates: ClassVar = ("flat",)
+    holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> DifferentialFilter:
         return subtract(self, scene, self.coefficients)

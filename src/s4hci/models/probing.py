@@ -1,5 +1,7 @@
 """A filter's response, measured by refitting with faint sources planted."""
 
+from typing import Any
+
 import numpy as np
 
 from s4hci.companion import Source, throughput
@@ -9,7 +11,7 @@ from s4hci.prepare.scene import Scene
 PROBES = 20  # for each template
 GOLDEN_TURN = np.pi * (3 - np.sqrt(5))
 FAINTNESS = 0.003  # a probe's peak, over the speckles' scatter round its ring
-SMOOTHING = 0.12  # of the separation: the width over which probes are averaged
+SMOOTHING = 0.2  # in `_depth`: the width over which probes are averaged
 
 
 def probed_response(
@@ -32,8 +34,10 @@ def probed_response(
     change = np.tensordot(spectra, model.fit(scene.plus(probes)).scores - scores, 1)[kinds, rows, columns]
     expected = flux * gain[kinds, rows, columns]
     ratio = np.divide(change, expected, np.zeros(len(rows)), where=expected != 0)
-    grid = np.arange(radius.max() + 1)
-    profiles = [_smooth(np.abs(places[kinds == k]), ratio[kinds == k], grid) for k in range(len(spectra))]
+    grid, depths = np.arange(0, radius.max() + 1, 0.5), _depth(scene, np.abs(places))
+    profiles = [
+        _smooth(depths[kinds == k], ratio[kinds == k], _depth(scene, grid)) for k in range(len(spectra))
+    ]
     return gain * np.array([np.interp(radius, grid, profile) for profile in profiles])
 
 
@@ -42,7 +46,8 @@ def _spiral(scene: Scene, count: int) -> tuple[np.ndarray, np.ndarray]:
     rows, columns = np.nonzero(scene.searched)
     places = scene.offsets[rows, columns]
     radius = np.abs(places)
-    wanted = np.geomspace(max(radius.min(), 1), radius.max(), count)
+    depths = np.linspace(_depth(scene, radius.min()), _depth(scene, radius.max()), count)
+    wanted = np.exp(depths) + scene.separations[0] - scene.fwhm
     chosen = []
     for index, separation in enumerate(wanted):
         ring = np.flatnonzero(np.abs(radius - separation) <= np.abs(radius - separation).min() + 0.7)
@@ -50,12 +55,17 @@ def _spiral(scene: Scene, count: int) -> tuple[np.ndarray, np.ndarray]:
     return rows[chosen], columns[chosen]
 
 
-def _smooth(separations: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """A local straight line through the values' logarithms, for they rise steeply from the coronagraph."""
+def _depth(scene: Scene, separation: Any) -> Any:
+    """A measure of separation that is stretched by the inner edge, where the response rises steeply."""
+    return np.log(np.maximum(separation - scene.separations[0], 0) + scene.fwhm)
+
+
+def _smooth(depths: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """A local straight line through the values' logarithms."""
     if values.max() <= 0:
         return np.zeros_like(grid)
-    logs, at = np.log(values.clip(1e-3 * values.max())), np.log(np.maximum(separations, 1))
-    distance = at - np.log(np.maximum(grid, 1)).clip(at.min(), at.max())[:, None]
+    logs = np.log(values.clip(0.03 * np.median(np.abs(values)) + 1e-6 * values.max()))
+    distance = depths - grid.clip(depths.min(), depths.max())[:, None]
     kernel = np.exp(-0.5 * (distance / SMOOTHING) ** 2) + 1e-12
     s0, s1, s2 = ((kernel * distance**n).sum(1, keepdims=True) for n in range(3))
     s2 = s2 + 0.05 * SMOOTHING**2 * s0

@@ -51,5 +51,9 @@ class Model(Protocol):
     @property
     def default_templates(self) -> tuple[str, ...]: ...
 
+    @property
+    def holds_out(self) -> bool:
+        """Whether each place is kept out of its own training, so that only bright sources need a refit."""
+
     def fit(self, scene: Scene) -> Filter:
         """Learn the speckles. To keep a companion out of the training, fit `scene.minus([source])`."""

@@ -12,6 +12,8 @@ from s4hci.errors import InputError
 from s4hci.models.protocol import Model
 from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
+from s4hci.pipeline.memory import threads_within
+from s4hci.pipeline.references import with_references
 from s4hci.prepare import prepare, with_psf
 
 Templates = str | Sequence[Any] | Mapping[str, Any] | None
@@ -23,7 +25,9 @@ def detect(
     templates: Templates = None,
     separations: tuple[Any, Any] | None = None,
     *,
+    references: Observation | Iterable[Observation] = (),
     threads: int | None = None,
+    memory: float | None = None,
     device: Any = None,
     progress: Progress | None = None,
 ) -> Detection:
@@ -34,15 +38,23 @@ def detect(
         templates: The spectra to search for, as a list or by name in a dict. Each is "flat", "white", a
             type from "L0" to "T9", a contrast per channel, or rows of microns and flux.
         separations: The least and greatest to search, in pixels; by default the whole field.
+        references: Other stars seen with the same instrument, whose speckles the default method learns from.
         threads: How many to use; by default one per core.
+        memory: The most to use, in gigabytes; by default what is free.
         device: "cpu" or "cuda".
         progress: Called with a stage's name, its steps done, and its steps in all.
     """
-    method = _method(method)
-    with using(threads, device, progress):
-        scene = prepare(_observation(obs), separations)
+    method, obs = _method(method), _observation(obs)
+    stars = [
+        _observation(star) for star in ([references] if isinstance(references, Observation) else references)
+    ]
+    if stars and not isinstance(method, WhitenedS4):
+        raise InputError(f"{type(method).__name__} cannot use reference stars; use the default method.")
+    with using(threads, device, progress), using(threads_within(memory, obs, stars)):
+        with using(device="cpu"):
+            scene = prepare(obs, separations, alone=not stars)
         bank = _bank(method.default_templates if templates is None else templates, scene.obs)
-        return summarise(search(method, scene, bank))
+        return summarise(search(method, with_references(method, scene, stars, bank), bank))
 
 
 def inject(obs: Observation, companions: Companion | Iterable[Companion]) -> Observation:

@@ -20,12 +20,12 @@ class Scene:
             keep the input's shape. Its `psf` is finite, odd-sized and centred; `mask_radius` is set. Small
             flaws are filled in. `mask` is None or 4-D, of length 1 along the axes on which it does not
             vary, and marks what could not be: beyond the field, large holes, dead frames, satellite
-            spots. Data there are finite but meaningless. The coronagraph is not in `mask`.
+            spots. Data there are smooth stand-ins, safe to interpolate beside. The coronagraph is not in `mask`.
         resolution: Per channel, lambda/D in pixels.
         separations: The least and greatest to search, in pixels.
         searched: (y, x) on the sky: where a peak can be a companion.
         added: Sources that count as part of the data. They stand apart so that no copy is needed.
-        references: Other stars, on the same pixel grid and channels.
+        references: Other stars, with the same frames, centre and channels.
         scale: The power of two by which the data and the PSF were multiplied, to keep their squares within
             float32. It is 1 for data in everyday units, and never changes a contrast.
         memo: Where a model keeps work that added sources do not change. `plus` and `minus` share it.

@@ -21,12 +21,16 @@ SPOT_TRACK = 1.5  # lambda/D kept from a spot's path through the channels
 EVERYDAY = (2.0**-10, 2.0**20)  # speckle levels that need no rescaling
 
 
-def prepare(obs: Observation, separations: Any = None) -> Scene:
-    """Make an observation ready for a speckle model. `separations` are the least and greatest to search."""
+def prepare(obs: Observation, separations: Any = None, alone: bool = True) -> Scene:
+    """Make an observation ready for a speckle model.
+
+    `separations` are the least and greatest to search. A star that is not `alone` has others to learn from.
+    """
     with using():
         obs = _without_void_variance(obs)
         require_speckles(obs)
-        require_diversity(obs)
+        if alone:
+            require_diversity(obs)
         centers = obs.centers  # finds the star if need be
         given = obs.data
         obs, resolution = with_psf_and_resolution(obs)
@@ -77,6 +81,9 @@ def _scene(
         places = as_pairs(spots.expected(spots.main_pairs(pattern), obs.wavelengths, obs.centers))
         places = places.reshape(*live.shape, -1, 2)
         notes.append(f"{2 * len(pattern)} satellite spots are masked, and their tracks are not searched.")
+    if not obs.relative and _outshines_star(obs, cleaned.pattern[lit]):
+        notes.append("The PSF is fainter than the speckles, so it cannot be the star in the data's units.")
+        obs = obs.replace(relative=True)
     notes += _cautions(obs, separations[1], fwhm)
     obs = obs.replace(
         mask=compact(mask) if mask.any() else None,
@@ -84,6 +91,12 @@ def _scene(
         notes=tuple(dict.fromkeys([*obs.notes, *notes])),
     )
     return Scene(obs, resolution, separations, zone.on_sky(obs, usable, separations), scale=scale)
+
+
+def _outshines_star(obs: Observation, pattern: np.ndarray) -> bool:
+    """Whether the PSF was normalised, as many are: without a coronagraph the two peaks are merely equal."""
+    assert obs.psf is not None
+    return bool(np.nanquantile(pattern[:: -(-len(pattern) // 4)], 0.99) > 2 * obs.psf.max())
 
 
 def _without_void_variance(obs: Observation) -> Observation:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, floor
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -61,9 +61,8 @@ class S4:
             if not isinstance(value, Integral) or int(value) < least:
                 raise InputError(f"S4's {name} is {value!r}; give a whole number of {least} or more.")
 
-    @property
-    def default_templates(self) -> tuple[str, ...]:
-        return ("white",)
+    default_templates: ClassVar = ("white",)
+    holds_out: ClassVar = True
 
     @property
     def counts(self) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 from s4hci.geometry import Separable, rescale
 from s4hci.prepare.scene import Scene
@@ -93,6 +93,7 @@ class SpeckleFrame:
         jitter from channel to channel looks like a companion.
         """
         channels, axis = len(images), np.arange(self.size, dtype="f4") - (self.size - 1) / 2
+        images = _contrasts(images, usable, np.hypot(axis, axis[:, None]))
         pattern = (images * usable).sum(0) / np.maximum(usable.sum(0), 1)
         along_y, along_x = (
             ndimage.correlate1d(pattern, [1 / 12, -2 / 3, 0, 2 / 3, -1 / 12], a) for a in (0, 1)
@@ -123,3 +124,15 @@ def _steadiness(variance: np.ndarray, masked: np.ndarray, fwhm: float) -> np.nda
     box = (1, 2 * round(2 * fwhm) + 1, 2 * round(2 * fwhm) + 1)
     around = ndimage.uniform_filter(logs, box) / ndimage.uniform_filter(usable.astype("f4"), box).clip(1e-3)
     return np.where(usable, np.exp(np.minimum(around + np.log(np.float32(10)) - logs, 0)), 1)
+
+
+def _contrasts(images: np.ndarray, usable: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    """The speckles in (channel, y, x) images, less the halo and evened out over radius."""
+    ring = np.rint(radius).astype(int).ravel()
+    members = sparse.csr_matrix((np.ones(ring.size, "f4"), (ring, np.arange(ring.size))))
+    roots = np.sqrt(np.maximum(images, 0) + 0.1)
+    counts, sums = (
+        members @ part.reshape(len(images), -1).T for part in (usable.astype("f4"), roots * usable)
+    )
+    halo = np.where(counts > 0, sums / np.maximum(counts, 1), 1).T
+    return roots / halo[:, ring].reshape(images.shape) - 1

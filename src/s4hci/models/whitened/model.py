@@ -1,142 +1,107 @@
-"""WhitenedS4, and its filter: from the zones back to maps on the sky."""
+"""WhitenedS4, and its filter."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 from array_api_compat import array_namespace
-from scipy.fft import next_fast_len
 
 from s4hci.companion import DEFAULT_BANK, Source
 from s4hci.compute import Array, each, to_host
-from s4hci.geometry import rotation
 from s4hci.models.probing import probed_response
+from s4hci.models.whitened.bins import Bins
 from s4hci.models.whitened.frame import REACH, SAMPLING
+from s4hci.models.whitened.matching import Matcher
 from s4hci.models.whitened.plan import Plan
+from s4hci.models.whitened.site import Site
 from s4hci.models.whitened.whitening import Whitening
-from s4hci.models.whitened.zone import turned_sum
 from s4hci.prepare.scene import Scene
 
 
 @dataclass(frozen=True)
 class WhitenedS4:
-    """The default model. It has no settings: the noise law and the covariances come from the data."""
+    """The default model. The noise law and the covariances come from the data, so there is nothing to tune.
 
-    @property
-    def default_templates(self) -> tuple[str, ...]:
-        return DEFAULT_BANK
+    Attributes:
+        bin_channels: Whether to add together channels that are finer than a search needs, which saves time.
+    """
+
+    bin_channels: bool = False
+
+    default_templates: ClassVar = DEFAULT_BANK
+    holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> "WhitenedFilter":
         if self not in scene.memo:
-            scene.memo[self] = Plan.of(scene)
-        plan = scene.memo[self]
-        cube = plan.cube(lambda stack: stack.image(scene.obs, scene.added, plan.patch))
-        weighted, information = _over_zones(plan, cube, _evidence, "Whitening the speckles")
-        information = _on_sky(scene, _correlate(information, plan.psf**2)) / plan.levels[:, None, None]
-        total = information.clip(0).sum(0)
+            bins = Bins.of(scene, self.bin_channels)
+            plan = Plan.of(bins.scene)
+            scene.memo[self] = bins, plan, Matcher.of(bins.scene, plan)
+        bins, plan, matcher = scene.memo[self]
+        weighted, weights = _over_zones(plan, plan.cube(bins.of_sources(scene)), Whitening.evidence)
+        information = matcher.information(weights)
+        total = information.sum(0)
         norm = np.sqrt(np.maximum(total, 1e-6 * total.max() or 1))
-        scores = _on_sky(scene, _correlate(weighted, plan.psf)) / norm
-        return WhitenedFilter(self, scene, plan, cube, scores, information.clip(0), norm)
+        return WhitenedFilter(self, scene, bins.spread(matcher.scores(weighted) / norm), information, norm)
 
 
 @dataclass(frozen=True, eq=False)
 class WhitenedFilter:
     """Attributes:
-    cube: The data in the speckle frame.
-    information: (channel, y, x): how the weight of a source varies with the local speckles and masks.
+    information: (bin, y, x): how the weight of a source varies with the local speckles and masks.
     norm: (y, x): what the scores were divided by, to give them one variance round each ring.
     """
 
     model: WhitenedS4
     scene: Scene
-    plan: Plan
-    cube: Array
     scores: np.ndarray
     information: np.ndarray
     norm: np.ndarray
     notes: tuple[str, ...] = ()
 
     def response(self, spectra: np.ndarray) -> np.ndarray:
-        gain = np.tensordot(spectra**2, self.information, 1) / self.norm
+        bins = self.scene.memo[self.model][0]
+        gain = np.tensordot((spectra @ bins.shares.T) ** 2, self.information, 1) / self.norm
         return probed_response(self.model, self.scene, self.scores, spectra, gain)
 
     def residual(self) -> np.ndarray:
-        total, weight = map(to_host, _over_zones(self.plan, self.cube, _residual))
-        covered = weight > 0.05 * np.abs(weight).max((1, 2), keepdims=True)
-        mean = np.divide(total, weight, np.zeros_like(total), where=covered)
-        return _on_sky(self.scene, mean * self.plan.levels[:, None, None])
+        bins, plan, matcher = self.scene.memo[self.model]
+        sums = _over_zones(plan, plan.cube(bins.of_sources(self.scene)), Whitening.residual)
+        total, weight = (matcher.on_sky(matcher.back(part)) for part in sums)
+        typical = np.quantile(weight[:, self.scene.searched], 0.5, axis=1)[:, None, None]
+        mean = np.divide(total, np.maximum(weight, 0.1 * typical), np.zeros_like(total), where=typical > 0)
+        return bins.spread(mean * plan.levels)
 
     def jacobian(self, offset: complex, spectra: np.ndarray) -> np.ndarray:
-        plan, obs = self.plan, self.scene.obs
-        source = Source(offset, np.ones(len(obs.wavelengths)))
-        light = plan.cube(lambda stack: stack.light(obs, [source]), references=False)
-        xp = array_namespace(light)
+        bins, plan, _ = self.scene.memo[self.model]
+        scene, spectra = bins.of_sources(self.scene), spectra @ bins.shares.T
+        cube, peaks = plan.cube(scene), scene.obs.psf.max((1, 2))
+        xp = array_namespace(cube)
+        # Stacking need not be linear, so the source's light is what a little of it changes.
+        faint = np.divide(
+            0.02 * plan.law.floor * plan.levels.ravel(), peaks, np.ones(len(peaks)), where=peaks > 0
+        )
+        light = plan.cube(scene.plus([Source(offset, faint)]))
+        light -= cube
+        light /= xp.asarray(faint.astype("f4"))
 
-        def in_zone(part: Any) -> np.ndarray:
-            zone, infill = part
-            track = abs(offset) / plan.frame.steps
-            near = np.abs(track[:, None] - zone.radii).min(1) < REACH * SAMPLING
-            if not near.any():
-                return np.zeros(spectra.shape)
-            whitening, unit = Whitening.fit(plan, zone, infill, self.cube)[0], zone.sampler.leading(light)
-            matched, rows = unit * whitening.slope * whitening.depths, np.zeros(spectra.shape)
-            for index in np.flatnonzero((spectra * near).any(1)):
-                samples = whitening.forward(unit * xp.asarray(spectra[index].astype("f4")))
-                weighted = whitening.backward(whitening.precision(samples))
-                rows[index] = to_host(xp.sum(weighted * matched, axis=(0, 1, 2)))
+        def in_zone(site: Site) -> np.ndarray:
+            near = np.abs(abs(offset) / plan.frame.steps[:, None] - site.zone.radii).min(1) < REACH * SAMPLING
+            rows = np.zeros(spectra.shape)
+            if near.any():
+                whitening, unit = Whitening.fit(plan, site, cube)[0], site.zone.sampler.leading(light)
+                unit = unit * whitening.slope * whitening.depths
+                for index in np.flatnonzero((spectra * near).any(1)):
+                    weighted = whitening(unit * xp.asarray(spectra[index].astype("f4")))
+                    rows[index] = to_host(xp.sum(weighted * unit, axis=(0, 1, 2)))
             return rows
 
-        x, y = np.rint(obs.center + (offset.real, offset.imag)).astype(int)
-        return np.sum(each(in_zone, plan.zones), 0) / self.norm[y, x]
+        x, y = np.rint(scene.obs.center + (offset.real, offset.imag)).astype(int)
+        norm = self.norm[np.clip(y, 0, self.norm.shape[0] - 1), np.clip(x, 0, self.norm.shape[1] - 1)]
+        return np.sum(each(in_zone, plan.sites), 0) @ bins.shares / norm
 
 
-def _evidence(plan: Plan, whitening: Whitening, samples: Array) -> tuple[Array, Array]:
-    """The weighted residuals, and their weights, summed over stacks with the sky held still."""
-    weighted = whitening.backward(whitening.precision(samples))[:, :, : len(plan.stacks), :]
-    weights = (
-        whitening.slope * whitening.zone.window[:, None, None, None]
-    ) ** 2 * whitening.precision.diagonal
-    return (
-        turned_sum(weighted * whitening.slope, plan.angles, np.sqrt(plan.weights)),
-        turned_sum(weights, plan.angles, plan.weights),
-    )
-
-
-def _residual(plan: Plan, whitening: Whitening, samples: Array) -> tuple[Array, Array]:
-    """The same two sums, with weights that make their ratio a mean in the units of the light."""
-    left = whitening.zone.synthesise(whitening.precision(samples, as_residual=True))[
-        :, :, : len(plan.stacks), :
-    ]
-    weights = (whitening.slope * whitening.zone.window[:, None, None, None]) ** 2
-    return (
-        turned_sum(left * whitening.slope, plan.angles, np.sqrt(plan.weights)),
-        turned_sum(weights, plan.angles, plan.weights),
-    )
-
-
-def _over_zones(
-    plan: Plan, cube: Array, sums: Callable[..., tuple[Array, Array]], stage: str = ""
-) -> list[Array]:
-    """Each of the two `sums`, gathered from every zone into (channel, y, x) on the detector's grid."""
-    xp = array_namespace(cube)
-    parts = each(lambda part: sums(plan, *Whitening.fit(plan, *part, cube)), plan.zones, stage)
-    return [
-        plan.to_detector(plan.gather.leading(xp.concat([xp.reshape(p, (-1, p.shape[-1])) for p in side])))
-        for side in zip(*parts, strict=True)
-    ]
-
-
-def _correlate(images: Array, kernels: np.ndarray) -> np.ndarray:
-    """Each channel's image correlated with its own centred kernel."""
-    xp = array_namespace(images)
-    (height, width), (down, across) = images.shape[1:], (n // 2 for n in kernels.shape[1:])
-    size = {"s": (next_fast_len(height + down, True), next_fast_len(width + across, True)), "axes": (1, 2)}
-    flipped = xp.asarray(np.ascontiguousarray(kernels[:, ::-1, ::-1]))
-    spectrum = xp.fft.rfftn(images, **size) * xp.fft.rfftn(flipped, **size)
-    return to_host(xp.fft.irfftn(spectrum, **size))[:, down : down + height, across : across + width]
-
-
-def _on_sky(scene: Scene, maps: np.ndarray) -> np.ndarray:
-    """Maps that are already North up, with East brought left."""
-    return rotation(maps.shape, scene.obs.center, 0, mirror=True)(maps) if scene.obs.mirror else maps
+def _over_zones(plan: Plan, cube: Array, sums: Callable[..., tuple[Array, Array]]) -> list[Array]:
+    """Each of two `sums` over the stacks, gathered from every zone into the speckle frame."""
+    parts = each(lambda site: sums(*Whitening.fit(plan, site, cube)), plan.sites, "Whitening the speckles")
+    return [plan.from_zones(list(side)) for side in zip(*parts, strict=True)]

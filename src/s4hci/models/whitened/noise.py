@@ -1,6 +1,7 @@
 """How the noise grows with the light, and the transform that evens it out."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -19,16 +20,23 @@ class NoiseLaw:
     floor the noise of photons and of the detector rules.
     """
 
-    floor: float = 1.0
+    floor: Any = 1.0
 
     def stabilise(self, light: Array) -> Array:
         """The integral of `slope`. It is linear below zero, so that background-subtracted data survive."""
         xp = array_namespace(light)
         positive = xp.maximum(light, xp.zeros((), dtype=light.dtype))
-        values = (light - positive) * (1 / self.floor)
+        values = light - positive
         positive += self.floor
+        values *= 1 / self.floor
+        positive *= 1 / self.floor
         values += xp.log(positive)
         return values
+
+    def light(self, values: Array) -> Array:
+        """The inverse of `stabilise`."""
+        xp = array_namespace(values)
+        return xp.where(values > 0, xp.expm1(values), values) * self.floor
 
     def slope(self, light: Array) -> Array:
         """One over the noise: what a little more light becomes."""

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 
 from s4hci.companion import Source, add_light
+from s4hci.compute import Array, current
+from s4hci.models.whitened.noise import NoiseLaw
 from s4hci.observation import Observation
 from s4hci.prepare.scene import Scene
 
@@ -20,46 +23,47 @@ class Stack:
     weights: np.ndarray
     angle: float
 
-    def image(self, obs: Observation, sources: Sequence[Source], patch: np.ndarray | None) -> np.ndarray:
-        """(channel, y, x): the weighted mean, with `patch` where all of its exposures are masked."""
-        if patch is None:
-            return self._mean(obs) + self.light(obs, sources) if sources else self._mean(obs)
-        assert obs.mask is not None
-        total, weight = np.zeros((2, *patch.shape), "f4")
-        for exposure, share in zip(self.exposures, self.shares, strict=True):
-            cube, usable = obs.data[exposure].copy(), share * ~obs.mask[exposure]
-            add_light(cube, obs, exposure, sources)
-            total += usable * cube
-            weight += usable
-        return np.divide(total, weight, patch.copy(), where=weight > 0)
+    def image(
+        self, obs: Observation, sources: Sequence[Source], patch: Array = None, law: NoiseLaw | None = None
+    ) -> Array:
+        """(channel, y, x) on the device: the weighted mean, with the sources added.
 
-    def light(self, obs: Observation, sources: Sequence[Source]) -> np.ndarray:
-        """(channel, y, x): the sources alone."""
-        cube = np.zeros(obs.data.shape[1:], "f4")
-        _, first, same = np.unique(obs.rotations[self.exposures], return_index=True, return_inverse=True)
-        for exposure, share in zip(self.exposures[first], np.bincount(same, self.shares), strict=True):
-            add_light(cube, obs, exposure, [Source(s.offset, share * s.contrast) for s in sources])
+        Where all the exposures are masked it holds `patch`. With a `law`, the mean is of the stabilised
+        light: that favours each pixel's dark moments, when a companion shows best.
+        """
+        xp = current().xp
+        light = self._light(obs, sources) if sources else 0.0
+        total, weight = xp.zeros(obs.data.shape[1:], dtype=xp.float32), 0.0
+        for exposure, share in zip(self.exposures, (self.weights / self.weights.sum()).tolist(), strict=True):
+            cube = xp.asarray(obs.data[exposure])
+            if patch is not None and obs.mask is not None:
+                share = xp.asarray(~obs.mask[exposure], dtype=xp.float32) * share
+            total += (law.stabilise(cube + light) if law else cube) * share
+            weight = weight + share
+        if patch is not None:
+            total /= weight + 1e-20
+        mean = law.light(total) if law else total + light
+        return mean if patch is None else xp.where(weight > 0, mean, patch)
+
+    def _light(self, obs: Observation, sources: Sequence[Source]) -> Array:
+        """The sources alone. Two angles, one deviation either side of the mean, give them the right smear."""
+        xp = current().xp
+        turns = (obs.rotations[self.exposures] - self.angle + 180) % 360 - 180
+        spread = np.sqrt(np.average(turns**2, weights=self.weights))
+        steps = np.array([-spread, spread] if spread > 1e-6 else [0]) - turns[0]
+        factors = np.exp((1j if obs.mirror else -1j) * np.radians(steps))
+        cube = xp.zeros(obs.data.shape[1:], dtype=xp.float32)
+        copies = [Source(s.offset * factor, s.contrast / len(steps)) for s in sources for factor in factors]
+        add_light(cube, obs, self.exposures[0], copies)
         return cube
 
-    @property
-    def shares(self) -> np.ndarray:
-        return (self.weights / self.weights.sum()).astype("f4")
 
-    def _mean(self, obs: Observation) -> np.ndarray:
-        total = self.shares[0] * obs.data[self.exposures[0]]
-        for exposure, share in zip(self.exposures[1:], self.shares[1:], strict=True):
-            total += share * obs.data[exposure]
-        return total
-
-
-def stack_exposures(scene: Scene, smear: float | None = None) -> list[Stack]:
+def stack_exposures(scene: Scene, smear: float = SMEAR) -> list[Stack]:
     """The usable exposures, grouped by angle. Without field rotation they make one stack."""
     weights = exposure_weights(scene.obs)
     live = np.flatnonzero(weights)
     angles = np.unwrap(scene.obs.rotations, period=360)
-    width = max(
-        np.degrees((smear or SMEAR) * scene.fwhm / scene.separations[1]), np.ptp(angles) / MOST_STACKS
-    )
+    width = max(np.degrees(smear * scene.fwhm / scene.separations[1]), np.ptp(angles) / MOST_STACKS)
     groups: list[list[int]] = []
     for exposure in live[np.argsort(angles[live], kind="stable")]:
         if not groups or angles[exposure] - angles[groups[-1][0]] > width:
@@ -72,9 +76,8 @@ def exposure_weights(obs: Observation) -> np.ndarray:
     """Inverse variances where they are stated, cut down for exposures that stand apart from the rest."""
     count = len(obs.data)
     # A sparse lattice of pixels is plenty for one number an exposure.
-    lattice = np.s_[
-        :, :: -(-obs.data.shape[1] // 8), :: -(-obs.data.shape[2] // 24), :: -(-obs.data.shape[3] // 24)
-    ]
+    strides = (ceil(n / most) for n, most in zip(obs.data.shape, (count, 8, 24, 24), strict=True))
+    lattice = tuple(slice(None, None, stride) for stride in strides)
     masked = np.broadcast_to(False if obs.mask is None else obs.mask, obs.data.shape)
     live = np.ones(count, bool) if obs.mask is None else np.broadcast_to(~obs.mask.all((1, 2, 3)), count)
     usable = ~masked[lattice][live].any(0)
@@ -102,9 +105,9 @@ def static_mask(obs: Observation) -> tuple[np.ndarray, np.ndarray | None]:
     if obs.mask is None or len(obs.mask) == 1:
         return np.broadcast_to(False if obs.mask is None else obs.mask[0], shape), None
     live = np.flatnonzero(~obs.mask.all((1, 2, 3)))
-    total, count = np.zeros((2, *shape), "f4")
-    for exposure in live:
-        total += obs.data[exposure] * ~obs.mask[exposure]
-        count += ~obs.mask[exposure]
-    patch = np.divide(total, count, obs.data[live[0]].copy(), where=count > 0)
-    return count < 2 / 3 * len(live), None if np.isin(count, (0, len(live))).all() else patch
+    count = np.broadcast_to(sum((~obs.mask[exposure]).astype("f4") for exposure in live), shape)
+    masked = count < 2 / 3 * len(live)
+    if np.isin(count, (0, len(live))).all():
+        return masked, None
+    total = sum(obs.data[exposure] * ~obs.mask[exposure] for exposure in live)
+    return masked, np.divide(total, count, obs.data[live[0]].copy(), where=count > 0)

@@ -9,7 +9,8 @@ from s4hci.compute import Array
 from s4hci.models.whitened.covariance import Precision
 from s4hci.models.whitened.local import Flow, Infill
 from s4hci.models.whitened.plan import Plan
-from s4hci.models.whitened.zone import Zone
+from s4hci.models.whitened.site import Site
+from s4hci.models.whitened.zone import Zone, turned_sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,7 @@ class Whitening:
     steps: The local steps, in their order on the way in.
     """
 
+    plan: Plan
     zone: Zone
     slope: Array
     depths: Array
@@ -27,47 +29,44 @@ class Whitening:
     precision: Precision
 
     @classmethod
-    def fit(cls, plan: Plan, zone: Zone, infill: Infill | None, cube: Array) -> tuple["Whitening", Array]:
+    def fit(cls, plan: Plan, site: Site, cube: Array) -> tuple["Whitening", Array]:
         """The map, and the data's coefficients that it was learnt from."""
-        xp = array_namespace(cube)
+        xp, zone = array_namespace(cube), site.zone
         light = zone.sampler.leading(cube)
-        weights = zone.weights[:, :, None, :]
-        coverage = xp.sum(weights, axis=1, keepdims=True) + 1e-6
-
-        def ring_mean(values: Array) -> Array:
-            return xp.sum(values * weights, axis=1, keepdims=True) / coverage
-
-        typical = xp.mean(light[:, :, : len(plan.stacks), :], axis=2, keepdims=True)
-        # Speckles get one amplitude at every radius, even where the coronagraph's edge dims them.
-        level = xp.abs(ring_mean(typical)) + plan.law.floor
-        scale = weights / (level * plan.law.slope(level - plan.law.floor))
-        depths = xp.asarray(np.sqrt([*plan.weights, *[1] * len(plan.references)], dtype="f4")[:, None])
-        values = plan.law.stabilise(light)
-        values -= ring_mean(values)
-        values *= scale
-        values *= depths
-
-        steps: list[Infill | Flow] = []
-        if infill:
-            steps.append(infill)
-            values = infill(values)
+        slope = plan.law.slope(xp.mean(light, axis=2, keepdims=True)) * zone.weights[:, :, None, :]
+        depths = xp.asarray(np.sqrt(plan.weights, dtype="f4")[:, None])
+        values = site.speckles(light, plan.law, depths)
         if flow := Flow.fit(values):
-            steps.append(flow)
             values = flow(values)
         samples = zone.analyse(values)
-        precision = Precision.fit(samples, zone.cells, 1 - xp.mean(zone.weights, axis=(0, 1)))
-        return cls(zone, plan.law.slope(typical) * scale, depths, tuple(steps), precision), samples
+        if site.library:
+            samples = site.library.remove(samples, depths)
+        precision = Precision.fit(samples, zone.cells, site.missing)
+        return cls(plan, zone, slope, depths, tuple(filter(None, (site.infill, flow))), precision), samples
 
-    def forward(self, light: Array) -> Array:
-        """The coefficients of a little more light."""
-        values = light * self.slope * self.depths
+    def __call__(self, values: Array) -> Array:
+        """The inverse covariance, times a little more of the stabilised light."""
         for step in self.steps:
             values = step(values)
-        return self.zone.analyse(values)
+        return self._back(self.precision(self.zone.analyse(values)))
 
-    def backward(self, samples: Array) -> Array:
-        """The transpose of `forward`, but for the slope and the depths, which the caller applies."""
+    def evidence(self, samples: Array) -> tuple[Array, Array]:
+        """The weighted residuals, and their weights, summed over stacks with the sky held still."""
+        return self._sums(self._back(self.precision(samples)), self.precision.diagonal)
+
+    def residual(self, samples: Array) -> tuple[Array, Array]:
+        """The same two sums, with weights that make their ratio a mean in the units of the light."""
+        return self._sums(self.zone.synthesise(self.precision(samples, as_residual=True)), 1.0)
+
+    def _back(self, samples: Array) -> Array:
         values = self.zone.synthesise(samples)
         for step in reversed(self.steps):
             values = step.transposed(values)
         return values
+
+    def _sums(self, values: Array, weight: Array) -> tuple[Array, Array]:
+        plan, area = self.plan, self.zone.window[:, None, None, None] ** 2
+        return (
+            turned_sum(values * self.slope, plan.angles, np.sqrt(plan.weights)),
+            turned_sum(self.slope**2 * (area * weight), plan.angles, plan.weights),
+        )

@@ -15,9 +15,10 @@ from s4hci.geometry import Sampler, polar
 from s4hci.models.whitened.covariance import Cells
 from s4hci.models.whitened.frame import SAMPLING, SpeckleFrame
 
-WIDTH = 0.26  # of its radius: a zone's half-width
+WIDTH = 0.22  # of its radius: a zone's half-width
 WIDTH_LIMITS = (1.0, 5.0)  # lambda/D
 BAND = 1 / 6  # cycles per lambda/D
+FAINT = 4 * BAND  # beyond this a companion has too little light for finer cells to pay
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,8 @@ def turned_sum(values: Array, angles: np.ndarray, weights: np.ndarray) -> Array:
     """(radius, angle, channel): the weighted sum over stacks, each turned by its angle in degrees."""
     xp = array_namespace(values)
     count = values.shape[1]
+    if len(angles) == 1 and angles[0] == 0:
+        return values[:, :, 0, :] * float(weights[0])
     phases = weights * np.exp(-1j * np.outer(np.arange(count // 2 + 1), np.radians(angles)))
     if values.shape[2] == 1:
         phases = phases.sum(1, keepdims=True)
@@ -110,7 +113,8 @@ def _partition(radii: int, angles: int, middle: float) -> tuple[Cells, np.ndarra
     radial = SAMPLING * (np.arange(radii)[:, None] + 0.25) / (2 * radii)
     tangential = SAMPLING * turns / (2 * np.pi * middle)
     frequency = np.hypot(radial, tangential)
-    labels = 4 * (frequency / BAND).astype(int) + 2 * (radial > tangential) + turns % 2
+    bands = (frequency / BAND).astype(int)
+    labels = 4 * bands + (2 * (radial > tangential) + turns % 2) * (frequency < FAINT)
     # The wave with no turns is each ring's mean, which has been taken off.
     used = np.tile(((frequency < SAMPLING / 2) & (turns > 0) & (2 * turns < angles)).ravel(), 2)
     labels = np.tile(labels.ravel(), 2)

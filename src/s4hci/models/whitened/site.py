@@ -1,0 +1,42 @@
+"""A zone with what is known of it before any fit: its gaps, and the speckles that other stars foretell."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from s4hci.compute import Array
+from s4hci.models.whitened.frame import SpeckleFrame
+from s4hci.models.whitened.library import Library
+from s4hci.models.whitened.local import Infill
+from s4hci.models.whitened.noise import NoiseLaw
+from s4hci.models.whitened.zone import Zone
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    zone: Zone
+    infill: Infill | None
+    library: Library | None = None
+
+    @classmethod
+    def of(cls, zone: Zone, frame: SpeckleFrame) -> "Site":
+        return cls(zone, Infill.of(zone.weights, frame.steps))
+
+    @property
+    def missing(self) -> Array:
+        """Per channel, the share of the zone that is filled in."""
+        return 1 - array_namespace(self.zone.weights).mean(self.zone.weights, axis=(0, 1))
+
+    def speckles(self, light: Array, law: NoiseLaw, depths: Array = 1.0) -> Array:
+        """The light with its noise evened out, each ring's mean taken off, and its gaps filled."""
+        xp, weights = array_namespace(light), self.zone.weights[:, :, None, :]
+        values, coverage = law.stabilise(light), xp.sum(weights, axis=1, keepdims=True)
+        values -= xp.sum(values * weights, axis=1, keepdims=True) / (coverage + 1e-6)
+        values *= weights * depths
+        return self.infill(values) if self.infill else values
+
+    def with_references(self, stars: Array, law: NoiseLaw, likeness: np.ndarray) -> "Site":
+        """From other stars' (y, x, star, channel) mean images."""
+        values = self.speckles(self.zone.sampler.leading(stars), law)
+        return replace(self, library=Library.of(self.zone.analyse(values), likeness))
