@@ -55,9 +55,14 @@ def progress_bar() -> Iterator[Any]:
         progress.TextColumn("left:"),
         progress.TimeRemainingColumn(),
     )
-    with progress.Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bars:
+    bars = progress.Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        speed_estimate_period=float("inf"),  # steps can be minutes apart
+    )
+    with bars:
         waiting, tasks = bars.add_task("Working", total=None), {}
 
         def advance(stage: str, done: int, steps: int) -> None:

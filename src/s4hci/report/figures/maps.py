@@ -132,7 +132,8 @@ def residual(
         axes.set_title(title)
         axes.label_outer()
         if axes is not row[0]:
-            ticks: Any = {"ticks": ticker.MaxNLocator(5), "format": "%.3g"}
+            even = [float(f"{value:.1g}") for value in shown.norm.inverse(np.linspace(0.1, 0.9, 5))]
+            ticks: Any = {"ticks": sorted(set(even)) if style is light else None, "format": "%g"}
             figure.colorbar(shown, ax=axes, label="The data's units", pad=0.02, **ticks).minorticks_off()
 
 
