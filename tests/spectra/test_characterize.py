@@ -5,6 +5,7 @@ from astropy.io import fits
 
 import s4hci
 from s4hci import Companion, InputError
+from s4hci.measure.equations import _positive
 
 PLANET = Companion(20, 70, 6e-5, "T6")
 
@@ -25,7 +26,7 @@ def one(obs, found):
 
 
 def misfit(one, companion, obs):
-    """Reduced chi-square of the true spectrum, chi-square of the true place, and the mean's error in sigmas."""
+    """Reduced chi-square of the true spectrum, chi-square of the true place, and the mean's pull."""
     source, live = companion.source(obs), np.isfinite(one.spectrum)
     wrong = (one.spectrum - source.contrast)[live]
     miss = np.array([one.x - source.offset.real, one.y - source.offset.imag]) - obs.center
@@ -95,6 +96,12 @@ def test_a_blend_is_parted_when_both_places_are_given(empty):
     pair = [Companion(20, 70, 3e-4, "L5"), Companion(20, 76, 3e-4, "T6")]
     measured = s4hci.characterize(s4hci.inject(empty, pair), pair)
     assert [one.contrast for one in measured] == pytest.approx([3e-4, 3e-4], rel=0.08)
+
+
+def test_an_overstated_coupling_cannot_send_a_step_astray():
+    true, pieced = np.array([[0.8, 0.3], [0.3, 0.2]]), np.array([[0.8, 0.41], [0.41, 0.2]])
+    assert np.abs(np.linalg.eigvals(np.eye(2) - np.linalg.solve(_positive(pieced), true))).max() < 1
+    np.testing.assert_allclose(_positive(true), true)
 
 
 def test_empty_places_give_limits_that_hold(obs, found):

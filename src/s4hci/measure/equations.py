@@ -25,6 +25,7 @@ PACE = 0.33  # resolution elements: the error in the place of a source of one si
 LONGEST_MOVE = 0.5  # pixels in one step
 STEP = 0.1  # pixels, for derivatives
 NUDGE = 0.3  # sigmas that are put back to measure the response of a refit
+LEAST_GAIN = 0.15  # of any mix of the unknowns, against that of each alone
 NEAR = 4.0  # resolution elements, within which sources answer to each other
 
 
@@ -155,7 +156,8 @@ def response(look: Look, sources: Sequence[Source], equations: Sequence[Equation
     are refitted; sources far apart share those refits.
     """
     offsets = np.array([source.offset for source in sources])
-    near = np.abs(offsets - offsets[:, None]) < NEAR * look.scene.fwhm
+    # Speckles are alike on opposite sides of the star, so sources there answer to each other too.
+    near = np.abs([offsets - offsets[:, None], offsets + offsets[:, None]]).min(0) < NEAR * look.scene.fwhm
     probes = [each.probes() for each in equations]
     answers = [[np.zeros((len(steps), each.size)) for each in equations] for steps in probes]
     for team in _teams(near @ near):
@@ -176,8 +178,14 @@ def response(look: Look, sources: Sequence[Source], equations: Sequence[Equation
     )
     others = np.eye(len(steps)) - steps @ steps.T
     matrix = (np.eye(len(steps)) + others) @ measured @ steps.T + others @ guess @ others
-    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
-    return (vectors * values.clip(0.02)) @ vectors.T
+    return _positive((matrix + matrix.T) / 2)
+
+
+def _positive(matrix: np.ndarray) -> np.ndarray:
+    """A matrix that was pieced together may be nearly singular by accident, and its steps would run away."""
+    scale = np.sqrt(np.diag(matrix).clip(LEAST_GAIN**2))
+    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+    return (vectors * np.abs(values).clip(LEAST_GAIN)) @ vectors.T * np.outer(scale, scale)
 
 
 def _untried(one: Equations, probes: np.ndarray, other: Equations, answers: np.ndarray) -> np.ndarray:
