@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from astropy.io import fits
+from astropy.io import ascii, fits
 from astropy.table import QTable
 from astropy.wcs import WCS
 from hypothesis import given
@@ -46,6 +46,11 @@ def test_every_file_is_listed_and_stamped(saved):
     }
     for path in saved.iterdir():
         assert stamped.get(path.suffix, lambda path: "format_version 1" in path.read_text())(path), path
+
+
+def test_the_stamp_does_not_hide_the_columns_from_orbitize(saved):
+    (row,) = ascii.read(saved / "orbitize.csv")  # as orbitize! reads it
+    assert (row["object"], row["pa"]) == (1, pytest.approx(PLANET.position_angle, abs=1))
 
 
 def test_the_maps_coordinates_give_the_planted_offsets(saved):

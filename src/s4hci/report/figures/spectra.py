@@ -54,6 +54,7 @@ def _spectrum(axes: Axes, one: Measurement) -> None:
         axes.legend()
     # A channel under water has errors that would dwarf the others.
     sure = one.spectrum_error <= 4 * np.ma.median(np.ma.masked_invalid(one.spectrum_error))
+    sure |= one.spectrum > 1.5 * one.spectrum_error
     if one.detected and np.any(sure):
         low, high = (
             (one.spectrum - one.spectrum_error)[sure].min(),
