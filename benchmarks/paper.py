@@ -45,24 +45,24 @@ def scene():
     return prepare(star(5), SEARCH)
 
 
-def reddish(obs):
-    """The contrast of a source whose counts rise as the square of the wavelength."""
-    return template("white", obs).contrast * obs.wavelengths**2
+def look_at(model, scene):
+    """S4 searches with the paper's white companion, and the others with a flat contrast."""
+    spectrum = template("white" if isinstance(model, s4hci.S4) else "flat", scene.obs)
+    return Look.at(model, scene, spectrum.contrast[None])
 
 
 @cache
 def source(place, share):
     """The source at one of the paper's places, moved onto the nearest of S4's rings."""
     separation, angle = to_polar(complex(*place) - MIDDLE)
-    return paper.companion_at_share(star(5), round(separation), angle, share, reddish(star(5))).source(
-        star(5)
-    )
+    reddish = star(5).wavelengths ** 2
+    return paper.companion_at_share(star(5), round(separation), angle, share, reddish).source(star(5))
 
 
 @cache
 def empty_looks(model):
     """The star without companions, for each of the model's numbers of components."""
-    look = Look.at(model, scene(), template("white", scene().obs).contrast[None])
+    look = look_at(model, scene())
     return [replace(look, filter=fit) for fit in variants(model, look.filter)]
 
 
@@ -141,7 +141,7 @@ def sensitivity(folder):
     rows, maps = [], {}
     for exposures in 5, 10, 15:
         for name, model in ("S4", s4hci.S4()), ("WhitenedS4", s4hci.WhitenedS4()):
-            found = s4hci.detect(star(exposures), model, ["white"], SEARCH)
+            found = s4hci.detect(star(exposures), model, ["flat"], SEARCH)
             share, contrast = paper.sensitivity_map(found)[0], paper.absolute_contrast(found)
             radius, ring = found.search.look.separation, contrast.separations == 30
             maps[f"{name}, {exposures} exposures"] = 100 * share
@@ -183,7 +183,7 @@ def four_planets(folder):
     }.items():
         maps[name] = np.full(ready.searched.shape, np.nan)
         for band in bands:  # S4 takes about a second a ring, so only those near a planet are searched
-            look = Look.at(model, band, template("white", band.obs).contrast[None])
+            look = look_at(model, band)
             maps[name][band.searched] = look.snr[0, band.searched]
         pixels = [look.pixel(place) for place in places]
         rows.append(

@@ -141,7 +141,7 @@ def _on_sky(search: Search) -> np.ndarray:
         same = obs.rotations == angle
         pair = np.stack([obs.data[same].sum(0, where=usable[same]), usable[same].sum(0, "f4")])
         sums += rotation(pair.shape, obs.center, angle, mirror=obs.mirror)(pair)
-    return np.divide(*sums, out=np.zeros_like(sums[0]), where=sums[1] > 0.5)
+    return np.divide(sums[0], sums[1], out=np.zeros_like(sums[0]), where=sums[1] > 0.5)
 
 
 def _windowed(images: np.ndarray) -> np.ndarray:
