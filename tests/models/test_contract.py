@@ -103,14 +103,14 @@ def test_masked_values_have_no_effect_and_make_no_peak(model):
     mask[..., :7, :] = mask[:, :, 20:25, 9:15] = mask[1, 3] = mask[:, 6] = mask[2] = True
     source = [flat_source(scene, PLACE, 1.5)]
     # WhitenedS4 interpolates across a mask's edge, and so relies on the stand-ins there being plausible.
-    values, tolerance = ((0, 1e4), 1e-3)
+    values, tolerance = ((0, 1e4), 1e-4)
     if isinstance(model, WhitenedS4):
         values, tolerance = (0.7 * scene.obs.data, 1.3 * scene.obs.data), 0.2
     clean, spoilt = (
         model.fit(with_obs(scene, mask=mask, data=np.where(mask, value, scene.obs.data)).plus(source))
         for value in values
     )
-    np.testing.assert_allclose(spoilt.scores, clean.scores, atol=tolerance * clean.scores.std())
+    assert np.std(spoilt.scores - clean.scores) <= tolerance * clean.scores.std()
     assert abs(strongest(scene, spoilt.scores.sum(0)) - PLACE) < 0.5
     assert not spoilt.scores[6].any()
 

@@ -42,7 +42,9 @@ def test_a_psf_is_centred_and_cropped_at_its_own_scale(sky, shape, x, y):
 @pytest.mark.parametrize("case", ["shifted", "spots", "airy"])
 def test_readying_twice_changes_nothing(sky, spotted, case):
     obs = {
-        "shifted": sky.obs.replace(psf=gaussians((50, 50), 22.3, 27.6, sky.obs.wavelengths)),
+        "shifted": sky.obs.replace(
+            psf=sky.obs.psf.max() * gaussians((50, 50), 22.3, 27.6, sky.obs.wavelengths)
+        ),
         "spots": spotted.obs.replace(psf=None),
         "airy": sky.obs.replace(psf=None),
     }[case]
@@ -91,3 +93,10 @@ def test_a_real_noisy_psf_keeps_its_flux(real_data, sky):
         rtol=0.02,
     )
     assert np.array_equal(with_psf(obs).psf, obs.psf)
+
+
+def test_a_normalised_psf_gives_relative_contrasts(sky):
+    normalised = prepare(sky.obs.replace(psf=sky.obs.psf / sky.obs.psf.max() * 1e-3 * sky.obs.data.max())).obs
+    assert normalised.relative
+    assert any("fainter than the speckles" in note for note in normalised.notes)
+    assert not prepare(sky.obs).obs.relative

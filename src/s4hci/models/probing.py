@@ -64,7 +64,7 @@ def _smooth(depths: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndar
     """A local straight line through the values' logarithms."""
     if values.max() <= 0:
         return np.zeros_like(grid)
-    logs = np.log(values.clip(0.03 * np.median(np.abs(values)) + 1e-6 * values.max()))
+    depths, logs = depths[values > 0], np.log(values[values > 0])
     distance = depths - grid.clip(depths.min(), depths.max())[:, None]
     kernel = np.exp(-0.5 * (distance / SMOOTHING) ** 2) + 1e-12
     s0, s1, s2 = ((kernel * distance**n).sum(1, keepdims=True) for n in range(3))

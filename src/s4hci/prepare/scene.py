@@ -20,7 +20,7 @@ class Scene:
             keep the input's shape. Its `psf` is finite, odd-sized and centred; `mask_radius` is set. Small
             flaws are filled in. `mask` is None or 4-D, of length 1 along the axes on which it does not
             vary, and marks what could not be: beyond the field, large holes, dead frames, satellite
-            spots. Data there are smooth stand-ins, safe to interpolate beside. The coronagraph is not in `mask`.
+            spots. Data there are smooth stand-ins. The coronagraph is not in `mask`.
         resolution: Per channel, lambda/D in pixels.
         separations: The least and greatest to search, in pixels.
         searched: (y, x) on the sky: where a peak can be a companion.

@@ -47,14 +47,17 @@ class Precision:
     noise: Array
 
     @classmethod
-    def fit(cls, samples: Array, cells: Cells, missing: Array) -> "Precision":
-        """From (sample, stack, channel) coefficients, of which a share `missing` by channel was filled in."""
+    def fit(cls, samples: Array, cells: Cells, covered: float, missing: Array) -> "Precision":
+        """From (sample, stack, channel) coefficients of a zone.
+
+        Data lie in a share `covered` of it, of which a share `missing` by channel was filled in.
+        """
         xp = array_namespace(samples)
         stacks, channels = samples.shape[1:]
         modes = _stack_modes(samples)
         runs = cells.split(_mix(modes.T, samples))
         scatter = xp.astype(xp.stack([xp.matrix_transpose(run) @ run for run in runs]), xp.float64)
-        counts = np.diff(cells.edges) / 2  # the window halves the number of independent samples
+        counts = np.diff(cells.edges) * covered / 2  # the window halves the number of independent samples
         identity = xp.eye(channels, dtype=xp.float64)
 
         whole = xp.sum(scatter, axis=0) / float(counts.sum())

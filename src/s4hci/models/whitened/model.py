@@ -18,6 +18,8 @@ from s4hci.models.whitened.site import Site
 from s4hci.models.whitened.whitening import Whitening
 from s4hci.prepare.scene import Scene
 
+LEAST_INFORMATION = 0.05  # of its ring's mean: where there is less, the scores fade out
+
 
 @dataclass(frozen=True)
 class WhitenedS4:
@@ -40,15 +42,15 @@ class WhitenedS4:
         bins, plan, matcher = scene.memo[self]
         weighted, weights = _over_zones(plan, plan.cube(bins.of_sources(scene)), Whitening.evidence)
         information = matcher.information(weights)
-        total = information.sum(0)
-        norm = np.sqrt(np.maximum(total, 1e-6 * total.max() or 1))
+        information /= _ring_means(information.sum(0), np.abs(scene.offsets))
+        norm = np.sqrt(np.maximum(information.sum(0), LEAST_INFORMATION))
         return WhitenedFilter(self, scene, bins.spread(matcher.scores(weighted) / norm), information, norm)
 
 
 @dataclass(frozen=True, eq=False)
 class WhitenedFilter:
     """Attributes:
-    information: (bin, y, x): how the weight of a source varies with the local speckles and masks.
+    information: (bin, y, x): how the weight of a source varies round each ring, with speckles and masks.
     norm: (y, x): what the scores were divided by, to give them one variance round each ring.
     """
 
@@ -69,7 +71,7 @@ class WhitenedFilter:
         sums = _over_zones(plan, plan.cube(bins.of_sources(self.scene)), Whitening.residual)
         total, weight = (matcher.on_sky(matcher.back(part)) for part in sums)
         typical = np.quantile(weight[:, self.scene.searched], 0.5, axis=1)[:, None, None]
-        mean = np.divide(total, np.maximum(weight, 0.1 * typical), np.zeros_like(total), where=typical > 0)
+        mean = np.divide(total, np.maximum(weight, 0.3 * typical), np.zeros_like(total), where=typical > 0)
         return bins.spread(mean * plan.levels)
 
     def jacobian(self, offset: complex, spectra: np.ndarray) -> np.ndarray:
@@ -78,9 +80,7 @@ class WhitenedFilter:
         cube, peaks = plan.cube(scene), scene.obs.psf.max((1, 2))
         xp = array_namespace(cube)
         # Stacking need not be linear, so the source's light is what a little of it changes.
-        faint = np.divide(
-            0.02 * plan.law.floor * plan.levels.ravel(), peaks, np.ones(len(peaks)), where=peaks > 0
-        )
+        faint = np.divide(0.005 * plan.levels.ravel(), peaks, np.ones(len(peaks)), where=peaks > 0)
         light = plan.cube(scene.plus([Source(offset, faint)]))
         light -= cube
         light /= xp.asarray(faint.astype("f4"))
@@ -105,3 +105,13 @@ def _over_zones(plan: Plan, cube: Array, sums: Callable[..., tuple[Array, Array]
     """Each of two `sums` over the stacks, gathered from every zone into the speckle frame."""
     parts = each(lambda site: sums(*Whitening.fit(plan, site, cube)), plan.sites, "Whitening the speckles")
     return [plan.from_zones(list(side)) for side in zip(*parts, strict=True)]
+
+
+def _ring_means(image: np.ndarray, separation: np.ndarray) -> np.ndarray:
+    """At each pixel, the mean of a non-negative image at that separation; never zero."""
+    ring = np.rint(separation).astype(int).ravel()
+    filled = np.unique(ring)
+    radii, means = (
+        np.bincount(ring, v.ravel())[filled] / np.bincount(ring)[filled] for v in (separation, image)
+    )
+    return np.exp(np.interp(separation, radii, np.log(means + 1e-9 * means.max() + 1e-30))).astype("f4")

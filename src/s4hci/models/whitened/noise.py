@@ -1,6 +1,7 @@
 """How the noise grows with the light, and the transform that evens it out."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from array_api_compat import array_namespace
 from s4hci.compute import Array
 
 SPECKLE_MODES = 3  # the leading modes, which any filter rejects, say nothing of the noise that is left
-LINEAR_RANGE = 8.0  # sigmas of that noise over which the transform is close to a straight line
+FLOORS = (0.06, 0.15, 0.3, 0.6, 1.2, 3.0, 10.0, 50.0)
+ABOUT_AS_WELL = 0.97
+ANNULI, PIXELS = 4, 600  # what the fit looks at
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,26 @@ class NoiseLaw:
         return 1 / (xp.maximum(light, xp.zeros((), dtype=light.dtype)) + self.floor)
 
     @classmethod
-    def fit(cls, frames: np.ndarray) -> "NoiseLaw":
-        """From (frame, pixel) values that share their speckles, by what the leading modes leave."""
-        count, pixels = frames.shape
-        if count < 2 or pixels < 4 * count:
+    def fit(cls, frames: np.ndarray, radii: np.ndarray) -> "NoiseLaw":
+        """From (frame, pixel) values that share their speckles: the floor that would show a source best.
+
+        Of floors that do about as well, the lowest is taken: the test leaves out the speckles' own
+        changes of colour, which grow with their light.
+        """
+        if len(frames) < 2 or len(radii) < ANNULI * 2 * len(frames):
             return cls()
-        changes = frames - frames.mean(0)
-        even = changes / np.sqrt(np.abs(frames.mean(0)) + 1)
-        modes = np.linalg.eigh((even @ even.T).astype(float))[1][:, ::-1].astype("f4")
+        order = np.argsort(radii)[:: ceil(len(radii) / (ANNULI * PIXELS))]
+        annuli = frames[:, order[: len(order) // ANNULI * ANNULI]].reshape(len(frames), ANNULI, -1)
+        merits = np.array([cls(floor)._merit(annuli.swapaxes(0, 1)) for floor in FLOORS])
+        return cls(FLOORS[np.argmax(merits >= merits.max() + np.log(ABOUT_AS_WELL))])
+
+    def _merit(self, annuli: np.ndarray) -> float:
+        """The mean log S/N of a uniform signal, in (annulus, frame, pixel), once the speckles are out."""
+        count, values = annuli.shape[1], self.stabilise(annuli)
+        values -= values.mean(2, keepdims=True)
+        modes = np.linalg.eigh((values @ values.swapaxes(1, 2)).astype(float))[1][..., ::-1].astype("f4")
         # The next modes, and not the last: they vary as slowly from frame to frame as a companion does.
-        first = min(SPECKLE_MODES, (count - 1) // 3)
-        left = modes[:, first : max(first + 1, count // 3)].T @ changes
-        return cls(max(LINEAR_RANGE * float(np.sqrt(np.median((left**2).mean(0)))), 0.01))
+        first = min(SPECKLE_MODES, (count + 1) // 3)
+        variance = ((modes[..., first : max(first + 1, count // 2)].swapaxes(1, 2) @ values) ** 2).mean(1)
+        weights = self.slope(annuli.mean(1)) ** 2
+        return float(np.log(weights.sum(1) / np.sqrt((weights * variance).sum(1) + 1e-30)).mean())

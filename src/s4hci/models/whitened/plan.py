@@ -60,7 +60,8 @@ class Plan:
         levels = _levels(images.mean(0), usable, common)
         if channels > 3:
             frame = frame.registered(images.mean(0) / levels, usable)
-        law = NoiseLaw.fit((images / levels)[:, live][..., common].reshape(len(some) * live.sum(), -1))
+        frames = (images / levels)[:, live][..., common].reshape(len(some) * live.sum(), -1)
+        law = NoiseLaw.fit(frames, np.abs(places)[common])
 
         plan = cls(stacks, patch, frame, levels, law, [Site.of(zone, frame) for zone in zones(frame)])
         if not plan.sites:

@@ -1,6 +1,7 @@
 """A zone with what is known of it before any fit: its gaps, and the speckles that other stars foretell."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -23,10 +24,13 @@ class Site:
     def of(cls, zone: Zone, frame: SpeckleFrame) -> "Site":
         return cls(zone, Infill.of(zone.weights, frame.steps))
 
-    @property
-    def missing(self) -> Array:
-        """Per channel, the share of the zone that is filled in."""
-        return 1 - array_namespace(self.zone.weights).mean(self.zone.weights, axis=(0, 1))
+    @cached_property
+    def coverage(self) -> tuple[float, Array]:
+        """The share of the zone that any channel sees; and per channel, the share of that which it misses."""
+        xp, weights = array_namespace(self.zone.weights), self.zone.weights
+        area = self.zone.window[:, None] ** 2 / (xp.sum(self.zone.window**2) * weights.shape[1])
+        seen = float(xp.sum(area * xp.astype(xp.any(weights > 0, axis=2), xp.float32)))
+        return seen, xp.clip(1 - xp.sum(area[..., None] * weights, axis=(0, 1)) / seen, 0.0, 1.0)
 
     def speckles(self, light: Array, law: NoiseLaw, depths: Array = 1.0) -> Array:
         """The light with its noise evened out, each ring's mean taken off, and its gaps filled."""

@@ -41,7 +41,7 @@ class Whitening:
         samples = zone.analyse(values)
         if site.library:
             samples = site.library.remove(samples, depths)
-        precision = Precision.fit(samples, zone.cells, site.missing)
+        precision = Precision.fit(samples, zone.cells, *site.coverage)
         return cls(plan, zone, slope, depths, tuple(filter(None, (site.infill, flow))), precision), samples
 
     def __call__(self, values: Array) -> Array:
@@ -52,11 +52,14 @@ class Whitening:
 
     def evidence(self, samples: Array) -> tuple[Array, Array]:
         """The weighted residuals, and their weights, summed over stacks with the sky held still."""
-        return self._sums(self._back(self.precision(samples)), self.precision.diagonal)
+        weighted = self._back(self.precision(samples)) * self.slope
+        return self._sums(weighted, self.slope**2 * self.precision.diagonal)
 
     def residual(self, samples: Array) -> tuple[Array, Array]:
-        """The same two sums, with weights that make their ratio a mean in the units of the light."""
-        return self._sums(self.zone.synthesise(self.precision(samples, as_residual=True)), 1.0)
+        """Two such sums whose ratio is the mean residual, in the units of the light."""
+        weights = self.zone.weights[:, :, None, :]
+        left = self.zone.synthesise(self.precision(samples, as_residual=True))
+        return self._sums(left * (weights**2 / (self.slope + 1e-20)), weights)
 
     def _back(self, samples: Array) -> Array:
         values = self.zone.synthesise(samples)
@@ -64,9 +67,9 @@ class Whitening:
             values = step.transposed(values)
         return values
 
-    def _sums(self, values: Array, weight: Array) -> tuple[Array, Array]:
+    def _sums(self, values: Array, weights: Array) -> tuple[Array, Array]:
         plan, area = self.plan, self.zone.window[:, None, None, None] ** 2
         return (
-            turned_sum(values * self.slope, plan.angles, np.sqrt(plan.weights)),
-            turned_sum(self.slope**2 * (area * weight), plan.angles, plan.weights),
+            turned_sum(values, plan.angles, np.sqrt(plan.weights)),
+            turned_sum(weights * area, plan.angles, plan.weights),
         )
