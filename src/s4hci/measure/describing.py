@@ -18,6 +18,7 @@ from s4hci.measure.measurement import Measurement
 
 MATCH = 1.0  # resolution elements, within which a detection is the source that was asked for
 BESIDE = 2.0  # and within which the search cannot be trusted to part two sources
+UNMISTAKABLE = 12.0  # a S/N that no speckle reaches
 POOR_FIT = 2.0  # times the expected variance
 SHOWN = 5.0  # sigmas of a source that are put back to picture it: more would bend the speckle model
 CUT_OUT = 4.0  # resolution elements: the half-width of the pictures
@@ -132,11 +133,15 @@ def _guess(search: Search, place: complex) -> Source:
 
 
 def _forced(search: Search, estimate: Estimate, detections: list[Peak]) -> Peak:
-    """The evidence at a place with no detection: the search's, but beside a detection the joint fit's."""
+    """The evidence at a place with no detection: the search's, unless it cannot have seen a source there.
+
+    That is beside a detection, or where a source is so bright that the speckle model had learnt it.
+    """
     offset, look = estimate.source.offset, search.look
-    snr = look.read(search.snr, offset)
-    if any(abs(offset - peak.source.offset) < BESIDE * search.scene.fwhm for peak in detections):
-        snr = estimate.snr(look.spectra) / max(float(look.read(search.doubt, offset)), 1)
+    snr = estimate.snr(look.spectra) / max(float(look.read(search.doubt, offset)), 1)
+    beside = any(abs(offset - peak.source.offset) < BESIDE * search.scene.fwhm for peak in detections)
+    if not (beside or (estimate.settled and snr.max() > UNMISTAKABLE)):
+        snr = look.read(search.snr, offset)
     significance = float(look.noise.significance(snr.max(), abs(offset)))
     chance = float(search.false_alarms.probability(significance))
     return Peak(estimate.source, int(snr.argmax()), float(snr.max()), significance, chance)

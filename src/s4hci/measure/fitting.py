@@ -11,8 +11,9 @@ from s4hci.measure.covariance import source_covariances, speckle_covariance
 from s4hci.measure.equations import Equations, response
 
 BENDING = 6.0  # sigmas of a source, beyond its noise, from which it bends the speckle model
+BENT = 0.08  # a refit that answers less than this has been bent
 SETTLED = 0.2  # sigmas, rms over the unknowns: a step this small is the last
-MOST_STEPS = 12
+MOST_FROZEN_STEPS, MOST_STEPS = 50, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,15 +46,21 @@ def fit_sources(
         return Look.at(search.look.model, search.scene, search.look.spectra, [*sources, *held])
 
     # While much of a source is left, a refit hardly answers to it, and only the frozen filter's step is safe.
-    for remaining in reversed(range(MOST_STEPS)):
+    for remaining in reversed(range(MOST_FROZEN_STEPS)):
         look = without(sources)
         equations = [Equations.of(look, source, free) for source, free in zip(sources, moves, strict=True)]
         sides = _sides(look, sources, equations)
         if all(side @ side < 1.5 * len(side) + BENDING**2 for side in sides) or not remaining:
-            break
+            matrix = response(look, sources, equations)
+            # A source far above the speckles passes for noise in the sides, but not in the response.
+            if (
+                np.diag(matrix).min() > BENT
+                or all(side @ side < SETTLED**2 for side in sides)
+                or not remaining
+            ):
+                break
         sources = _moved(sources, equations, sides)
 
-    matrix = response(look, sources, equations)
     blocks = np.split(np.arange(len(matrix)), np.cumsum([each.size for each in equations])[:-1])
     stride, last = 1.0, np.zeros(len(matrix))
     for remaining in reversed(range(MOST_STEPS)):
