@@ -23,6 +23,7 @@ _HOMES = {
     "limits": "pipeline.limiting",
     "characterize": "pipeline.characterizing",
     "run": "pipeline.running",
+    "survey": "surveying.running",
     "load": "report.storage",
 }
 __all__ = list(_HOMES)

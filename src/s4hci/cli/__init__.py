@@ -16,8 +16,9 @@ from s4hci.cli.detecting import detect
 from s4hci.cli.inspecting import inspect
 from s4hci.cli.running import run
 from s4hci.cli.simulating import simulate
+from s4hci.cli.surveying import survey
 
-COMMANDS = (run, inspect, detect, simulate, demo)
+COMMANDS = (run, survey, inspect, detect, simulate, demo)
 
 app = typer.Typer(
     add_completion=False,

@@ -1,0 +1,1 @@
+"""Many stars: each run on a Dask worker, and all ranked together."""
