@@ -103,11 +103,20 @@ def test_the_local_cluster_is_on_loopback_and_gives_what_run_gives(here):
     assert [path.read_text() for path in Path("out").glob("*.kept-*")] == ["my remarks"] and survey.notes
 
 
-def test_an_unreachable_scheduler_is_one_line(here, monkeypatch):
+def test_a_scheduler_that_dies_is_one_error(here, tmp_path, monkeypatch):
+    monkeypatch.setattr("s4hci.surveying.cluster.CONTACT", 2)
+    with cluster(tmp_path) as dask, pytest.raises(s4hci.InputError, match="stopped answering"):
+        dask.worker()
+        scheduler = dask.processes[0]
+        s4hci.survey(["gone", *STARS], "out", scheduler=dask.address, finished=lambda _: scheduler.kill())
+
+
+@pytest.mark.parametrize("address", ["tcp://127.0.0.1:{}", "nonsense://127.0.0.1:{}", "127.0.0.1:{}x"])
+def test_an_unreachable_scheduler_is_one_line(here, monkeypatch, address):
     monkeypatch.setattr("s4hci.surveying.cluster.CONTACT", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # ours, and not listening
-        outcome = s4(*STARS, "-o", "out", "--scheduler", f"tcp://127.0.0.1:{closed.getsockname()[1]}")
+        outcome = s4(*STARS, "-o", "out", "--scheduler", address.format(closed.getsockname()[1]))
     assert outcome.exit_code == 2 and "cannot be reached" in outcome.stderr
     assert outcome.stderr.count("\n") == 1 and not Path("out").exists()
 

@@ -1,6 +1,7 @@
 """What a rerun skips, redoes and keeps. The tasks run in this process, and reuse one search."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from locket import lock_file
 from results import contents
 
 import s4hci
@@ -104,6 +106,14 @@ def test_a_star_that_breaks_keeps_its_earlier_result(task, tmp_path):
     assert "cube.fits" in fate(task) and contents(task.output) == before
     cube.write_bytes(whole)
     assert fate(task) == "skipped"
+
+
+def test_a_star_waits_for_whoever_is_writing_it(task):
+    with ThreadPoolExecutor() as pool:
+        with lock_file(str(star_records(task.output) / "star.lock")):
+            outcome = pool.submit(fate, task)
+            assert not wait([outcome], 0.5).done
+        assert outcome.result() == "skipped"
 
 
 def test_a_worker_with_another_version_or_disk_says_so(task, tmp_path):

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from time import monotonic, sleep
@@ -10,6 +11,8 @@ from typing import Any
 
 import dask
 from distributed import Client, Future, KilledWorker, LocalCluster, get_worker, wait
+from distributed.comm import resolve_address
+from distributed.utils import silence_logging_cmgr
 
 from s4hci.errors import InputError
 from s4hci.pipeline.memory import GIGABYTE
@@ -21,6 +24,8 @@ GLANCE = 0.5  # seconds between looks at which workers there are
 PATIENCE = 60  # seconds without any worker, after which a star that lost one is not tried again
 TRIES = 2  # a star's first worker may have died of something else
 KILLED = "Its worker died while running it, perhaps for want of memory; give it more, or run it by itself."
+# Ctrl-C reaches the workers too, and it is for the command to stop them.
+_DEAF = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 _LOCAL = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -41,6 +46,7 @@ def local(workers: int, threads: int) -> Iterator[Client]:
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},  # it opens this port all the same
             memory_limit=0,  # each search keeps to its own
+            preload=[_DEAF],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
@@ -52,13 +58,15 @@ def local(workers: int, threads: int) -> Iterator[Client]:
 def remote(scheduler: Any) -> Iterator[Client]:
     """A client of a cluster that is already running, and is left running."""
     try:
+        if isinstance(scheduler, str):
+            resolve_address(scheduler)  # a client that fails on this takes long to go
         client = Client(scheduler, timeout=CONTACT, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(
             f"The scheduler {scheduler} cannot be reached ({error}); give the address that `dask scheduler` "
             "printed, or leave it out to use this machine."
         ) from error
-    with client:
+    with silence_logging_cmgr(logging.CRITICAL), client:
         yield client
 
 
@@ -106,14 +114,14 @@ class Dispatch:
             for worker in sorted(workers - busy.keys())[: len(queue)]:
                 busy[worker] = (task := queue.popleft()), self._submit(task, worker)
             if busy:
-                with suppress(TimeoutError):
+                with suppress(TimeoutError, CancelledError):  # the next round tells why
                     self._await_any([future for _, future in busy.values()])
             elif queue:
                 sleep(GLANCE)
 
     def _workers(self) -> set[str]:
         if self.client.status == "running":
-            with suppress(OSError):
+            with suppress(OSError, RuntimeError, CancelledError):
                 return set(self.client.nthreads())
         raise _lost()
 
@@ -135,7 +143,7 @@ class Dispatch:
             raise _lost()
         try:
             return self.client.sync(fetched, callback_timeout=CONTACT)
-        except TimeoutError:
+        except (TimeoutError, CancelledError):
             return None
         except KilledWorker:  # a worker that comes back at the same address is given its task again
             return task.broken(KILLED)
