@@ -31,12 +31,13 @@ class FalseAlarms:
     belief: np.ndarray
 
     @classmethod
-    def of(cls, look: Look) -> "FalseAlarms":
+    def of(cls, look: Look, quiet: np.ndarray) -> "FalseAlarms":
+        """The tail is fitted on the `quiet` pixels, which hold nothing of any source."""
         density = np.sqrt(look.noise.roughness.prod(1))
         resels = profile_at(density, look.separation[look.scene.searched]).sum(1)
         correlation = look.correlation()
         likeness = np.array([row[:i].max(initial=-1) for i, row in enumerate(correlation)])
-        return cls(resels, likeness.clip(-1, 1), _tail_belief(look, correlation))
+        return cls(resels, likeness.clip(-1, 1), _tail_belief(look, correlation, quiet))
 
     def probability(self, significance: Any) -> Any:
         """Averaged over the tails that the null maps allow, so that a far extrapolation is a cautious one."""
@@ -56,18 +57,18 @@ class FalseAlarms:
         return optimize.brentq(lambda height: self.probability(height) - probability, low, high)
 
 
-def _tail_belief(look: Look, correlation: np.ndarray) -> np.ndarray:
+def _tail_belief(look: Look, correlation: np.ndarray, quiet: np.ndarray) -> np.ndarray:
     """From maps that keep the noise and lose the companions.
 
     They are the negative side of each template's map, and templates whose sign ripples along the spectrum.
     """
-    nulls = [(-look.snr[:, look.empty], 0.5 * len(correlation) / (correlation**2).sum())]
+    nulls = [(-look.snr[:, quiet], 0.5 * len(correlation) / (correlation**2).sum())]
     channels = look.spectra.shape[1]
     if ripples := min(RIPPLES, channels // 3):
         waves = np.cos(np.pi * np.outer(np.arange(2, ripples + 2), np.arange(channels) + 0.5) / channels)
         maps = np.tensordot(waves * look.spectra[0], look.filter.scores, 1)
         noise = RingNoise.measure(maps, look.scene.offsets, look.empty, look.scene.fwhm)
-        nulls.append((np.abs(noise.normalise(maps, look.separation)[:, look.empty]), 0.7))
+        nulls.append((np.abs(noise.normalise(maps, look.separation)[:, quiet]), 0.7))
     area = np.maximum(np.pi / np.sqrt(look.noise.roughness.prod(1)).mean(), 1)
     counts = sum(
         np.histogram(values.clip(max=_EDGES[-1] - 0.01), _EDGES)[0] * share for values, share in nulls

@@ -9,11 +9,13 @@ from s4hci.companion import Source, Template
 from s4hci.detection.false_alarms import FalseAlarms
 from s4hci.detection.look import Look
 from s4hci.detection.peaks import local_maxima, summit
-from s4hci.detection.suspects import BRIGHT, Suspect, leftovers, take_out_sources
+from s4hci.detection.refining import Suspect
+from s4hci.detection.suspects import leftovers, take_out_sources
 from s4hci.models.protocol import Model
 from s4hci.prepare.scene import Scene
 
 LISTED = 10  # the fewest peaks that are listed
+QUIET = 1.1  # the most that sources may raise the noise where its tail is measured
 NUDGE = 0.3  # sigmas of each source that are put back to measure its response
 
 
@@ -49,63 +51,91 @@ class Search:
 
 def search(model: Model, scene: Scene, templates: Sequence[Template]) -> Search:
     look, suspects, gauge = take_out_sources(model, scene, np.array([t.contrast for t in templates]))
-    false_alarms = FalseAlarms.of(look)
-    windows = [_window(np.abs(scene.offsets - suspect.source.offset) / scene.fwhm) for suspect in suspects]
-    images = _images(look, suspects)
-    remains = [leftovers([suspect], scene.offsets, scene.fwhm) for suspect in suspects]
+    remains = [leftovers(gauge, [suspect]) ** 2 for suspect in suspects]
+    variance = sum(remains, np.ones(scene.searched.shape))
+    doubt = np.sqrt(variance)
+    false_alarms = FalseAlarms.of(look, look.empty & (doubt < QUIET))
 
-    def peak(maps: np.ndarray, x: float, y: float, own: int | None = None) -> Peak:
-        index, x, y = summit(maps, x, y)
-        offset = look.offset(x, y)
-        height = float(look.read(maps[index], offset))
-        if own is not None and (index == suspects[own].template or suspects[own].snr > BRIGHT):
-            contrast = (
-                suspects[own].source.contrast * height / max(look.read(images[own][index], offset), 1e-3)
-            )
+    def judged(source: Source, index: int, snr: float, variance: np.ndarray) -> Peak:
+        snr /= np.sqrt(max(float(look.read(variance, source.offset)), 1))
+        significance = float(look.noise.significance(snr, abs(source.offset)))
+        return Peak(source, index, snr, significance, float(false_alarms.probability(significance)))
+
+    peaks, restored, around = [], look.snr.copy(), np.ones_like(doubt)
+    for suspect, image, own in zip(suspects, _images(look, suspects), remains, strict=True):
+        window = _window(np.abs(scene.offsets - suspect.source.offset) / scene.fwhm)
+        around += (1 - window) ** 2 * own  # a source does not cast doubt on itself
+        restored += window * (image - look.snr if suspect.glare else image)
+        if suspect.glare:  # the filter's tail says nothing of it
+            source, height, significance = suspect.glare
+            chance = FalseAlarms.of(look, np.zeros_like(look.empty)).probability(significance)
+            peaks.append(Peak(source, suspect.template, height, significance, float(chance)))
         else:
-            sensitivity = look.read(gauge.sensitivity[index], offset)
-            contrast = look.spectra[index] * (height / sensitivity if sensitivity > 0 else np.nan)
-        others = [suspect for i, suspect in enumerate(suspects) if i != own]
-        snr = height / float(np.hypot(1, leftovers(others, offset, scene.fwhm)))
-        significance = float(look.noise.significance(snr, abs(offset)))
-        return Peak(
-            Source(offset, contrast), index, snr, significance, float(false_alarms.probability(significance))
-        )
+            peaks.append(judged(*_remeasure(look, gauge, suspect, image), variance - own))
 
-    peaks = [peak(look.snr + images[i], *look.pixel(s.source.offset), own=i) for i, s in enumerate(suspects)]
-    doubt = np.sqrt(sum((r**2 for r in remains), np.ones(scene.searched.shape)))
-    rows, columns = local_maxima(
-        look.noise.significance(look.snr.max(0) / doubt, look.separation), look.empty
-    )
-    for row, column in zip(rows[: 3 * LISTED], columns[: 3 * LISTED], strict=True):
+    best = look.noise.significance(look.snr.max(0) / doubt, look.separation)
+    for row, column in zip(*local_maxima(best, look.empty), strict=True):
         if len(peaks) >= len(suspects) + LISTED:
             break
-        found = peak(look.snr, column, row)
-        if all(abs(found.source.offset - other.source.offset) > scene.fwhm for other in peaks):
-            peaks.append(found)
-
-    # A source does not cast doubt on itself.
-    around = np.sqrt(1 + sum(((1 - w) * r) ** 2 for w, r in zip(windows, remains, strict=True)))
-    restored = (look.snr + sum(w * image for w, image in zip(windows, images, strict=True))) / around
-    peaks.sort(key=lambda p: -p.significance)
+        source, index, snr = _measure(look, gauge, look.snr, column, row)
+        if all(abs(source.offset - other.source.offset) > scene.fwhm for other in peaks):
+            peaks.append(judged(source, index, snr, variance))
+    peaks.sort(key=lambda peak: -peak.significance)
+    sensitivity = gauge.sensitivity / doubt
     return Search(
-        scene, tuple(templates), look, restored, gauge.sensitivity / doubt, doubt, false_alarms, tuple(peaks)
+        scene,
+        tuple(templates),
+        look,
+        restored / np.sqrt(around),
+        sensitivity,
+        doubt,
+        false_alarms,
+        tuple(peaks),
     )
+
+
+def _measure(look: Look, gauge: Look, maps: np.ndarray, x: float, y: float) -> tuple[Source, int, float]:
+    """The source, template and S/N of the summit near a place."""
+    index, x, y = summit(maps, x, y)
+    offset = look.offset(x, y)
+    snr, sensitivity = look.read(np.stack([maps[index], gauge.sensitivity[index]]), offset)
+    return (
+        Source(offset, look.spectra[index] * (snr / sensitivity if sensitivity > 0 else np.nan)),
+        index,
+        snr,
+    )
+
+
+def _remeasure(look: Look, gauge: Look, suspect: Suspect, image: np.ndarray) -> tuple[Source, int, float]:
+    """The same for a suspect, whose own `image` gives its response better than the sensitivity map."""
+    maps, source = look.snr + image, suspect.source
+    if suspect.bright:  # its place and spectrum are fitted already
+        index = int(look.read(maps, source.offset).argmax())
+    else:
+        found, index, snr = _measure(look, gauge, maps, *look.pixel(source.offset))
+        if index != suspect.template:
+            return found, index, snr
+        source = Source(found.offset, source.contrast)
+    snr, taken = look.read(maps[index], source.offset), look.read(image[index], suspect.source.offset)
+    return Source(source.offset, source.contrast * (snr / taken if taken > 0 else np.nan)), index, snr
 
 
 def _images(look: Look, suspects: list[Suspect]) -> list[np.ndarray]:
-    """(template, y, x) for each suspect: the S/N it would add, near its place, if it did not bend the fit.
+    """For each suspect, the (template, y, x) S/N that it would add near its place if it did not bend the fit.
 
     A little of each is put back and the model refitted, so that this holds for any model.
     """
-    if not suspects:
-        return []
-    shares = [NUDGE / suspect.snr for suspect in suspects]
-    nudges = [
-        Source(s.source.offset, share * s.source.contrast) for s, share in zip(suspects, shares, strict=True)
-    ]
-    change = (look.combine(look.model.fit(look.scene.plus(nudges)).scores) - look.scores) / look.sigma
-    return [change / share for share in shares]
+    nudges = [Source(s.source.offset, NUDGE / s.snr * s.source.contrast) for s in suspects if not s.glare]
+    if nudges:
+        change = (look.combine(look.model.fit(look.scene.plus(nudges)).scores) - look.scores) / look.sigma
+
+    def image(suspect: Suspect) -> np.ndarray:
+        if not suspect.glare:
+            return change * (suspect.snr / NUDGE)
+        distance = np.abs(look.scene.offsets - suspect.source.offset) / look.scene.fwhm
+        return suspect.glare.height * np.exp(-4 * np.log(2) * distance**2)
+
+    return [image(suspect) for suspect in suspects]
 
 
 def _window(distance: np.ndarray) -> np.ndarray:

@@ -55,8 +55,20 @@ def shift(shape: tuple[int, ...], by: Any, onto: tuple[int, ...] | None = None) 
     )
 
 
-def rescale(shape: tuple[int, ...], center: Any, steps: Any, size: int) -> Separable:
-    """Resample onto a square with `center` in the middle, and pixels `steps` (...) old ones wide."""
+def rescale(shape: tuple[int, ...], center: Any, steps: Any, size: int, level: bool = False) -> Separable:
+    """Resample onto a square with `center` in the middle, and pixels `steps` (...) old ones wide.
+
+    With `level`, images keep their edges' values beyond them, so that an edge does not ring.
+    """
     steps = np.asarray(steps, float)
     axis, width = steps[..., None] * (np.arange(size) - (size - 1) / 2), np.maximum(steps, 1)
-    return Separable(lanczos(center[1] + axis, shape[-2], width), lanczos(center[0] + axis, shape[-1], width))
+
+    def matrix(positions: np.ndarray, count: int) -> np.ndarray:
+        kernel = lanczos(positions, count, width)
+        if level:
+            lost = 1 - kernel.sum(-1)
+            kernel[..., 0] += lost * (positions < count / 2)
+            kernel[..., -1] += lost * (positions >= count / 2)
+        return kernel
+
+    return Separable(matrix(center[1] + axis, shape[-2]), matrix(center[0] + axis, shape[-1]))

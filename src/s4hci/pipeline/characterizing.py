@@ -10,7 +10,7 @@ from astropy.table import Row, Table
 
 from s4hci.companion import Companion
 from s4hci.compute import Progress, using
-from s4hci.detection import Detection, Search, search
+from s4hci.detection import Detection, Look, Search, search
 from s4hci.errors import InputError
 from s4hci.measure.bands import binning
 from s4hci.measure.describing import measure
@@ -72,12 +72,21 @@ def characterize(
 
 
 def _search(scene: Scene, earlier: Search | None) -> Search:
-    """The earlier search if it was of the same scene with the same model, or else a new one."""
-    model = WhitenedS4()
-    if earlier is None or earlier.look.model != model or not _alike(scene.obs, earlier.scene.obs):
-        return search(model, scene, _bank(model.default_templates, scene.obs))
-    scene.memo.update(earlier.scene.memo)
-    return replace(earlier, scene=scene)
+    """A search with every channel apart, from the earlier one's sources if that was of the same scene."""
+    model = WhitenedS4(bin_channels=False)
+    if (
+        earlier is None
+        or not isinstance(earlier.look.model, WhitenedS4)
+        or not _alike(scene.obs, earlier.scene.obs)
+    ):
+        quick = WhitenedS4()
+        earlier = search(quick, scene, _bank(quick.default_templates, scene.obs))
+    # The earlier scene is the same, but for any reference stars, which serve here too.
+    scene, look = earlier.scene, earlier.look
+    sources = [-source for source in look.scene.added]
+    return replace(
+        earlier, scene=scene, look=replace(Look.at(model, scene, look.spectra, sources), empty=look.empty)
+    )
 
 
 def _alike(one: Observation, other: Observation) -> bool:

@@ -10,6 +10,7 @@ from s4hci.geometry import Separable, rescale
 from s4hci.prepare.scene import Scene
 
 SAMPLING = 2.6  # pixels per lambda/D: above Nyquist, because evening out the noise makes harmonics
+TAPER = 1.0  # lambda/D
 MARGIN = 2  # detector pixels beside a mask or an edge that interpolation spoils
 SPOT_REACH = 5.0  # lambda/D
 LEAST_SEEN = 0.35  # without rotation, fewer of the channels than this cannot tell a speckle from a companion
@@ -44,6 +45,9 @@ class SpeckleFrame:
         quality[:, MARGIN:-MARGIN, MARGIN:-MARGIN] = 1
         if masked.any():
             quality *= ~ndimage.maximum_filter(masked, (1, 2 * MARGIN + 1, 2 * MARGIN + 1))
+        # Channels that end abruptly at the field's edge would leave a step in each speckle's spectrum.
+        inside = ndimage.distance_transform_edt(quality.any(0)) / (TAPER * scene.fwhm)
+        quality *= np.minimum(inside, 1).astype("f4")
         if obs.variance is not None:
             quality *= _steadiness(np.broadcast_to(obs.variance, obs.data.shape), masked, scene.fwhm)
         inner = max(scene.separations[0] / steps.max() - REACH * SAMPLING, obs.mask_radius / steps.max(), 1)
@@ -62,7 +66,11 @@ class SpeckleFrame:
     @cached_property
     def zoom(self) -> Separable:
         """From the detector to here."""
-        return rescale(self.quality.shape, self.center[..., None], self.steps, self.size)
+        return rescale(self.quality.shape, self.center[..., None], self.steps, self.size, level=True)
+
+    def near(self, offset: complex, radii: np.ndarray, reach: float = REACH) -> np.ndarray:
+        """The channels in which a source on the sky comes within `reach` lambda/D of these radii."""
+        return np.abs(abs(offset) / self.steps[:, None] - radii).min(1) < reach * SAMPLING
 
     def weights(self, places: np.ndarray) -> np.ndarray:
         """(..., channel): the quality of the data at complex offsets from the star, in pixels here."""

@@ -11,13 +11,13 @@ from s4hci.companion import DEFAULT_BANK, Source
 from s4hci.compute import Array, each, to_host
 from s4hci.models.probing import probed_response
 from s4hci.models.whitened.bins import Bins
-from s4hci.models.whitened.frame import REACH, SAMPLING
 from s4hci.models.whitened.matching import Matcher
 from s4hci.models.whitened.plan import Plan
 from s4hci.models.whitened.site import Site
 from s4hci.models.whitened.whitening import Whitening
 from s4hci.prepare.scene import Scene
 
+FAINT = 0.005  # of the light that it stands on: a source for which the model is linear
 LEAST_INFORMATION = 0.05  # of its ring's mean: where there is less, the scores fade out
 
 
@@ -27,9 +27,10 @@ class WhitenedS4:
 
     Attributes:
         bin_channels: Whether to add together channels that are finer than a search needs, which saves time.
+            Spectra are always measured without.
     """
 
-    bin_channels: bool = False
+    bin_channels: bool = True
 
     default_templates: ClassVar = DEFAULT_BANK
     holds_out: ClassVar = False
@@ -40,7 +41,7 @@ class WhitenedS4:
             plan = Plan.of(bins.scene)
             scene.memo[self] = bins, plan, Matcher.of(bins.scene, plan)
         bins, plan, matcher = scene.memo[self]
-        weighted, weights = _over_zones(plan, plan.cube(bins.of_sources(scene)), Whitening.evidence)
+        weighted, weights = _over_zones(plan, bins.of_sources(scene), Whitening.evidence)
         information = matcher.information(weights)
         information /= _ring_means(information.sum(0), np.abs(scene.offsets))
         norm = np.sqrt(np.maximum(information.sum(0), LEAST_INFORMATION))
@@ -68,7 +69,7 @@ class WhitenedFilter:
 
     def residual(self) -> np.ndarray:
         bins, plan, matcher = self.scene.memo[self.model]
-        sums = _over_zones(plan, plan.cube(bins.of_sources(self.scene)), Whitening.residual)
+        sums = _over_zones(plan, bins.of_sources(self.scene), Whitening.residual)
         total, weight = (matcher.on_sky(matcher.back(part)) for part in sums)
         typical = np.quantile(weight[:, self.scene.searched], 0.5, axis=1)[:, None, None]
         mean = np.divide(total, np.maximum(weight, 0.3 * typical), np.zeros_like(total), where=typical > 0)
@@ -80,30 +81,33 @@ class WhitenedFilter:
         cube, peaks = plan.cube(scene), scene.obs.psf.max((1, 2))
         xp = array_namespace(cube)
         # Stacking need not be linear, so the source's light is what a little of it changes.
-        faint = np.divide(0.005 * plan.levels.ravel(), peaks, np.ones(len(peaks)), where=peaks > 0)
+        faint = np.divide(FAINT * plan.levels.ravel(), peaks, np.ones(len(peaks)), where=peaks > 0)
         light = plan.cube(scene.plus([Source(offset, faint)]))
         light -= cube
         light /= xp.asarray(faint.astype("f4"))
 
         def in_zone(site: Site) -> np.ndarray:
-            near = np.abs(abs(offset) / plan.frame.steps[:, None] - site.zone.radii).min(1) < REACH * SAMPLING
+            near = plan.frame.near(offset, site.zone.radii)
             rows = np.zeros(spectra.shape)
             if near.any():
-                whitening, unit = Whitening.fit(plan, site, cube)[0], site.zone.sampler.leading(light)
+                whitening, unit = Whitening.fit(plan, site, cube, scene)[0], site.zone.sampler.leading(light)
                 unit = unit * whitening.slope * whitening.depths
                 for index in np.flatnonzero((spectra * near).any(1)):
                     weighted = whitening(unit * xp.asarray(spectra[index].astype("f4")))
                     rows[index] = to_host(xp.sum(weighted * unit, axis=(0, 1, 2)))
             return rows
 
-        x, y = np.rint(scene.obs.center + (offset.real, offset.imag)).astype(int)
-        norm = self.norm[np.clip(y, 0, self.norm.shape[0] - 1), np.clip(x, 0, self.norm.shape[1] - 1)]
-        return np.sum(each(in_zone, plan.sites), 0) @ bins.shares / norm
+        nearest = np.rint(scene.obs.center + (offset.real, offset.imag)).astype(int)
+        x, y = nearest.clip(0, np.array(self.norm.shape[::-1]) - 1)
+        return np.sum(each(in_zone, plan.sites), 0) @ bins.shares / self.norm[y, x]
 
 
-def _over_zones(plan: Plan, cube: Array, sums: Callable[..., tuple[Array, Array]]) -> list[Array]:
+def _over_zones(plan: Plan, scene: Scene, sums: Callable[..., tuple[Array, Array]]) -> list[Array]:
     """Each of two `sums` over the stacks, gathered from every zone into the speckle frame."""
-    parts = each(lambda site: sums(*Whitening.fit(plan, site, cube)), plan.sites, "Whitening the speckles")
+    cube = plan.cube(scene)
+    parts = each(
+        lambda site: sums(*Whitening.fit(plan, site, cube, scene)), plan.sites, "Whitening the speckles"
+    )
     return [plan.from_zones(list(side)) for side in zip(*parts, strict=True)]
 
 

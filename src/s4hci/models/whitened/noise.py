@@ -11,6 +11,7 @@ from s4hci.compute import Array
 
 SPECKLE_MODES = 3  # the leading modes, which any filter rejects, say nothing of the noise that is left
 FLOORS = (0.06, 0.15, 0.3, 0.6, 1.2, 3.0, 10.0, 50.0)
+ABOVE_SOURCES = 3.0  # times a source's peak: the least floor where it has been taken out
 ABOUT_AS_WELL = 0.97
 ANNULI, PIXELS = 4, 600  # what the fit looks at
 

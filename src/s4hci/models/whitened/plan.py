@@ -13,10 +13,10 @@ from s4hci.errors import InputError
 from s4hci.geometry import Sampler, Separable, offsets
 from s4hci.models.whitened.frame import SpeckleFrame
 from s4hci.models.whitened.library import conditions_likeness
-from s4hci.models.whitened.noise import NoiseLaw
+from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
 from s4hci.models.whitened.site import Site
 from s4hci.models.whitened.stacks import Stack, stack_exposures, static_mask
-from s4hci.models.whitened.zone import zones
+from s4hci.models.whitened.zone import Zone, zones
 from s4hci.prepare.scene import Scene
 
 NOISE_FRAMES = 48  # about as many as the noise law is fitted on, where one cube has few channels
@@ -98,6 +98,19 @@ class Plan:
     def weights(self) -> np.ndarray:
         weights = np.array([stack.weights.sum() for stack in self.stacks])
         return weights / weights.mean()
+
+    def law_in(self, zone: Zone, scene: Scene) -> NoiseLaw:
+        """The law, with its floor raised above any source that has been taken out of this zone.
+
+        The filter is then linear in that source's flux, so that its fit converges; and the dark place
+        that a speckle leaves when it is mistaken for a source gets no great weight.
+        """
+        assert scene.obs.psf is not None
+        peaks, floor = scene.obs.psf.max((1, 2)) / self.levels.ravel(), self.law.floor
+        for source in scene.added:
+            near = self.frame.near(source.offset, zone.radii, 1.0)
+            floor = max(floor, ABOVE_SOURCES * (-source.contrast * peaks)[near].max(initial=0))
+        return NoiseLaw(float(floor))
 
     def image(self, scene: Scene, stack: Stack, stacks: int | None = None) -> Array:
         """(channel, y, x): one stack on the detector. Another star's comes with its number of `stacks`."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from s4hci.companion import Source, add_light
 from s4hci.compute import Array, current
-from s4hci.models.whitened.noise import NoiseLaw
+from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
 from s4hci.observation import Observation
 from s4hci.prepare.scene import Scene
 
@@ -33,6 +33,8 @@ class Stack:
         """
         xp = current().xp
         light = self._light(obs, sources) if sources else 0.0
+        if law and sources:
+            law = NoiseLaw(xp.maximum(law.floor, -ABOVE_SOURCES * light))
         total, weight = xp.zeros(obs.data.shape[1:], dtype=xp.float32), 0.0
         for exposure, share in zip(self.exposures, (self.weights / self.weights.sum()).tolist(), strict=True):
             cube = xp.asarray(obs.data[exposure])

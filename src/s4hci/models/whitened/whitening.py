@@ -11,6 +11,7 @@ from s4hci.models.whitened.local import Flow, Infill
 from s4hci.models.whitened.plan import Plan
 from s4hci.models.whitened.site import Site
 from s4hci.models.whitened.zone import Zone, turned_sum
+from s4hci.prepare.scene import Scene
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +30,14 @@ class Whitening:
     precision: Precision
 
     @classmethod
-    def fit(cls, plan: Plan, site: Site, cube: Array) -> tuple["Whitening", Array]:
+    def fit(cls, plan: Plan, site: Site, cube: Array, scene: Scene) -> tuple["Whitening", Array]:
         """The map, and the data's coefficients that it was learnt from."""
         xp, zone = array_namespace(cube), site.zone
+        law = plan.law_in(zone, scene)
         light = zone.sampler.leading(cube)
-        slope = plan.law.slope(xp.mean(light, axis=2, keepdims=True)) * zone.weights[:, :, None, :]
+        slope = law.slope(xp.mean(light, axis=2, keepdims=True)) * zone.weights[:, :, None, :]
         depths = xp.asarray(np.sqrt(plan.weights, dtype="f4")[:, None])
-        values = site.speckles(light, plan.law, depths)
+        values = site.speckles(light, law, depths)
         if flow := Flow.fit(values):
             values = flow(values)
         samples = zone.analyse(values)
