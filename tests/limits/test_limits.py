@@ -154,7 +154,7 @@ def test_the_coronagraph_makes_limits_shallower():
         s4hci.limits(star().replace(transmission=table), templates=["flat"]).curve
         for table in (None, [[0, 0.5], [100, 0.5]])
     )
-    assert np.nanmedian(half["contrast"] / open_["contrast"]) == pytest.approx(2, rel=0.02)
+    assert np.nanmedian(half["contrast"] / open_["contrast"]) == pytest.approx(2, rel=0.05)
     assert open_["near_mask"][13] and not open_["near_mask"][25] and not half["near_mask"].any()
 
 

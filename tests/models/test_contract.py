@@ -60,13 +60,15 @@ def test_a_companion_is_the_strongest_peak_at_its_place_on_the_sky(model, name):
 def test_the_response_is_what_a_refit_gives(model, name):
     scene = sequence(name, separations=(8, 21), transmission=[(0, 0.0), (20, 0.8)])
     spectra = np.array([np.ones_like(scene.obs.wavelengths), scene.obs.wavelengths**3])
-    fit, places = model.fit(scene), (13 + 3j, -16.5 - 8j)
+    fit, places = model.fit(scene), (13 + 3j, -16.5 - 8j, -5 + 14.5j, 6 - 15j)
     response = fit.response(spectra)
     assert response.shape == (2, *scene.searched.shape)
     for spectrum, expected in zip(spectra, response, strict=True):
-        refit = model.fit(scene.plus(Source(place, 0.003 * spectrum) for place in places))
-        change = np.tensordot(spectrum, refit.scores - fit.scores, 1) / 0.003
-        ratios = [value_at(scene, change, place) / value_at(scene, expected, place) for place in places]
+        ratios = []
+        for place in places:
+            refit = model.fit(scene.plus([Source(place, 0.003 * spectrum)]))
+            change = np.tensordot(spectrum, refit.scores - fit.scores, 1) / 0.003
+            ratios.append(value_at(scene, change, place) / value_at(scene, expected, place))
         assert np.mean(ratios) == pytest.approx(1, abs=0.15)
 
 

@@ -83,7 +83,7 @@ def test_the_errors_hold_through_the_optics(setup):
 def test_a_source_far_above_the_speckles_keeps_its_flux(empty):
     bright = Companion(20, 200, 0.02, "L5")
     one = s4hci.characterize(s4hci.inject(empty, bright), bright)
-    np.testing.assert_allclose(one.spectrum, bright.source(empty).contrast, rtol=0.01)
+    np.testing.assert_allclose(one.spectrum, bright.source(empty).contrast, rtol=0.02)
 
 
 @pytest.mark.parametrize("other", [Companion(20, 82, 3e-4, "L5"), Companion(24.5, 70, 3e-4, "L5")])

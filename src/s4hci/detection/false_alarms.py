@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import ndimage, optimize, special
 
 from s4hci.detection.look import Look
-from s4hci.detection.noise import CLIP, RingNoise, profile_at
+from s4hci.detection.noise import CLIP, profile_at
 
 DETECTION_LEVEL = 0.01
 LEAST_PROBABILITY = 1e-6  # no star's own data can vouch for less
 HEAVINESS = np.linspace(0.002, 0.2, 34)  # the tails that are considered, as 1 over Student's freedom
-USUAL_HEAVINESS = 0.01  # the mean of the exponential prior on it
-RIPPLES = 4  # null templates
+SHADOW = 6.0  # sigmas
+USUAL_HEAVINESS = 0.013  # the mean of the exponential prior on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class FalseAlarms:
         return cls(resels, likeness.clip(-1, 1), _tail_belief(look, correlation, quiet))
 
     def probability(self, significance: Any) -> Any:
-        """Averaged over the tails that the null maps allow, so that a far extrapolation is a cautious one."""
+        """Averaged over the tails that the data allow, so that a far extrapolation is a cautious one."""
         height = np.maximum(np.asarray(significance, float), 1)[..., None]
         tail = special.stdtr(1 / HEAVINESS, -height / _SCALES)
         gaussian = -special.ndtri(np.maximum(tail, 1e-300))
@@ -58,23 +58,19 @@ class FalseAlarms:
 
 
 def _tail_belief(look: Look, correlation: np.ndarray, quiet: np.ndarray) -> np.ndarray:
-    """From maps that keep the noise and lose the companions.
-
-    They are the negative side of each template's map, and templates whose sign ripples along the spectrum.
-    """
-    nulls = [(-look.snr[:, quiet], 0.5 * len(correlation) / (correlation**2).sum())]
-    channels = look.spectra.shape[1]
-    if ripples := min(RIPPLES, channels // 3):
-        waves = np.cos(np.pi * np.outer(np.arange(2, ripples + 2), np.arange(channels) + 0.5) / channels)
-        maps = np.tensordot(waves * look.spectra[0], look.filter.scores, 1)
-        noise = RingNoise.measure(maps, look.scene.offsets, look.empty, look.scene.fwhm)
-        nulls.append((np.abs(noise.normalise(maps, look.separation)[:, quiet]), 0.7))
+    """From the negative side of each template's map, which has the noise and none of the companions."""
+    quiet = quiet & ~_shadow(np.where(quiet, look.snr.min(0), 0), look.scene.fwhm)
+    counts = np.histogram((-look.snr[:, quiet]).clip(max=_EDGES[-1] - 0.01), _EDGES)[0]
+    # Neighbouring pixels and like templates repeat each other, and count for less.
     area = np.maximum(np.pi / np.sqrt(look.noise.roughness.prod(1)).mean(), 1)
-    counts = sum(
-        np.histogram(values.clip(max=_EDGES[-1] - 0.01), _EDGES)[0] * share for values, share in nulls
-    )
-    log_belief = _LOG_SHARES @ counts / area - HEAVINESS / USUAL_HEAVINESS
-    return special.softmax(log_belief)
+    repeats = 2 * area * (correlation**2).sum() / len(correlation)
+    return special.softmax(_LOG_SHARES @ counts / repeats - HEAVINESS / USUAL_HEAVINESS)
+
+
+def _shadow(snr: np.ndarray, fwhm: float) -> np.ndarray:
+    """The darkest feature, if it is too dark for noise: dust or dead lenslets, which have no bright twin."""
+    dark = ndimage.label(ndimage.maximum_filter(snr < -SHADOW / 2, 2 * round(fwhm) + 1))[0]
+    return (dark == dark.flat[snr.argmin()]) & (snr.min() < -SHADOW)
 
 
 def _unit_scale(freedom: float) -> float:

@@ -68,7 +68,7 @@ def _wings(distance: float) -> float:
 
 
 def _highest(scene: Scene, exposure: int, known: list[complex]) -> tuple[complex, float, float]:
-    """The place on the sky that most stands out of its ring in one exposure, its height, and its significance."""
+    """The place on the sky that most stands out in one exposure, its height, and its significance."""
     obs, usable, separation = scene.obs, _usable(scene, exposure), np.abs(scene.offsets)
     turn = to_detector(1, obs.rotations[exposure], False)
     image = ndimage.gaussian_filter((scene.exposure(exposure) * usable).sum(0), 0.3 * scene.fwhm)[None]

@@ -7,12 +7,13 @@ import numpy as np
 from scipy import ndimage, special
 
 CLIP = 2.2  # sigmas at which values are clipped, so that a source not yet found hardly counts
+MEAN_WIDTH = 0.6  # pixels: a ring's mean can change from one ring to the next
 _CLIPPED_VARIANCE = (
     special.erf(CLIP / 2**0.5)
     - CLIP * (2 / np.pi) ** 0.5 * np.exp(-(CLIP**2) / 2)
     + CLIP**2 * special.erfc(CLIP / 2**0.5)
 )
-_EFFICIENCY = 0.9  # of the clipped variance, against the plain one
+_EFFICIENCY = 0.55  # of the clipped and iterated variance against a plain one, as random fields show it
 _DERIVATIVE = np.array([-1, 9, -45, 0, 45, -9, 1]) / 60
 
 
@@ -47,7 +48,7 @@ class RingNoise:
         for _ in range(4):
             sigma = np.exp(rings.at(log_sigma))
             clipped = np.clip((values - rings.at(mean)) / sigma, -CLIP, CLIP)
-            mean += rings.average(clipped * sigma, 0.6)
+            mean += rings.average(clipped * sigma, MEAN_WIDTH)
             excess, pixels = rings.trend(clipped**2 / _CLIPPED_VARIANCE - 1, width)
             log_sigma += 0.6 * excess.clip(-0.7, 1)
 
@@ -85,6 +86,12 @@ def profile_at(profiles: np.ndarray, separation: Any) -> Any:
     below = np.clip(np.asarray(separation).astype(int), 0, profiles.shape[-1] - 2)
     low = profiles.take(below, -1)
     return low + (profiles.take(below + 1, -1) - low) * (separation - below)
+
+
+def ring_means(maps: np.ndarray, offsets: np.ndarray, empty: np.ndarray) -> np.ndarray:
+    """(map, y, x): at each pixel, the plain mean of the `empty` pixels at its separation."""
+    rings = _Rings(np.abs(offsets[empty]), int(np.abs(offsets).max()) + 2)
+    return profile_at(rings.average(maps[:, empty], MEAN_WIDTH), np.abs(offsets))
 
 
 def gradient(maps: np.ndarray) -> np.ndarray:

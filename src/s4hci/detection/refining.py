@@ -12,6 +12,7 @@ from s4hci.models.protocol import LinearFilter
 
 BRIGHT = 12.0  # the S/N from which no template fits well enough, and each channel is fitted
 SPECTRAL_FREEDOM = 0.3  # how far a bright source's channels are expected to stray from its template
+OVERSHOT = 2.0  # sigmas
 MODEL_ERROR = 0.01  # no model of a source is better than this, so neither need its fit be
 
 
@@ -53,8 +54,11 @@ def _fit_template(look: Look, gauge: Look, suspect: Suspect) -> Suspect:
     left, sensitivity = look.read(look.snr, offset), look.read(gauge.sensitivity, offset)
     if sensitivity[index] <= 0:
         return replace(suspect, snr=0.0, change=np.inf)
+    taken = suspect.source.contrast.mean()
+    if taken > 0 and left[index] < -OVERSHOT:  # the last step shows the sensitivity here to be greater
+        sensitivity = sensitivity * max(1, (suspect.snr - left[index]) / (taken * sensitivity[index]))
     # Under a matched filter, what a source gives the other templates follows their noise's correlation.
-    total = left + suspect.source.contrast.mean() * sensitivity[index] * look.correlation(abs(offset))[index]
+    total = left + taken * sensitivity[index] * look.correlation(abs(offset))[index]
     index = int(np.where(sensitivity > 0, total, -np.inf).argmax())
     source = Source(offset, look.spectra[index] * total[index] / sensitivity[index])
     return replace(suspect, source=source, template=index, snr=float(total[index]), change=abs(left[index]))

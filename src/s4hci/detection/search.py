@@ -8,13 +8,15 @@ import numpy as np
 from s4hci.companion import Source, Template
 from s4hci.detection.false_alarms import FalseAlarms
 from s4hci.detection.look import Look
+from s4hci.detection.noise import ring_means
 from s4hci.detection.peaks import local_maxima, summit
 from s4hci.detection.refining import Suspect
 from s4hci.detection.suspects import leftovers, take_out_sources
-from s4hci.models.protocol import Model
+from s4hci.models.protocol import LinearFilter, Model
 from s4hci.prepare.scene import Scene
 
 LISTED = 10  # the fewest peaks that are listed
+LINEAR_ENOUGH = 0.9  # the mild bend of an ordinary peak, which the fitted tail already allows for
 QUIET = 1.1  # the most that sources may raise the noise where its tail is measured
 NUDGE = 0.3  # sigmas of each source that are put back to measure its response
 
@@ -65,13 +67,15 @@ def search(model: Model, scene: Scene, templates: Sequence[Template]) -> Search:
     for suspect, image, own in zip(suspects, _images(look, suspects), remains, strict=True):
         window = _window(np.abs(scene.offsets - suspect.source.offset) / scene.fwhm)
         around += (1 - window) ** 2 * own  # a source does not cast doubt on itself
-        restored += window * (image - look.snr if suspect.glare else image)
+        share = _credit(look, suspect)
+        restored += window * (image - look.snr if suspect.glare else share * (image + look.snr) - look.snr)
         if suspect.glare:  # the filter's tail says nothing of it
             source, height, significance = suspect.glare
             chance = FalseAlarms.of(look, np.zeros_like(look.empty)).probability(significance)
             peaks.append(Peak(source, suspect.template, height, significance, float(chance)))
         else:
-            peaks.append(judged(*_remeasure(look, gauge, suspect, image), variance - own))
+            source, index, snr = _remeasure(look, gauge, suspect, image)
+            peaks.append(judged(source, index, share * snr, variance - own))
 
     best = look.noise.significance(look.snr.max(0) / doubt, look.separation)
     for row, column in zip(*local_maxima(best, look.empty), strict=True):
@@ -116,8 +120,19 @@ def _remeasure(look: Look, gauge: Look, suspect: Suspect, image: np.ndarray) -> 
         if index != suspect.template:
             return found, index, snr
         source = Source(found.offset, source.contrast)
-    snr, taken = look.read(maps[index], source.offset), look.read(image[index], suspect.source.offset)
+    snr, taken = float(look.read(maps[index], source.offset)), look.read(image[index], suspect.source.offset)
     return Source(source.offset, source.contrast * (snr / taken if taken > 0 else np.nan)), index, snr
+
+
+def _credit(look: Look, suspect: Suspect) -> float:
+    """The share of a suspect's S/N that stands.
+
+    The filter is linear about a source that has been taken out. But speckles have a long bright tail, and are
+    Gaussian only in the logarithm: a peak as bright as they are stands out by less than its flux suggests.
+    """
+    if not isinstance(look.filter, LinearFilter) or (height := look.filter.prominence(suspect.source)) <= 0:
+        return 1.0
+    return min(np.log1p(height) / height / LINEAR_ENOUGH, 1.0)
 
 
 def _images(look: Look, suspects: list[Suspect]) -> list[np.ndarray]:
@@ -128,6 +143,7 @@ def _images(look: Look, suspects: list[Suspect]) -> list[np.ndarray]:
     nudges = [Source(s.source.offset, NUDGE / s.snr * s.source.contrast) for s in suspects if not s.glare]
     if nudges:
         change = (look.combine(look.model.fit(look.scene.plus(nudges)).scores) - look.scores) / look.sigma
+        change -= ring_means(change, look.scene.offsets, look.empty)  # the others on its ring pull it down
 
     def image(suspect: Suspect) -> np.ndarray:
         if not suspect.glare:

@@ -8,7 +8,8 @@ from s4hci.companion import Source, throughput
 from s4hci.models.protocol import Model
 from s4hci.prepare.scene import Scene
 
-PROBES = 20  # for each template
+PROBES = (6, 20)  # for each template: the fewest, and the most
+CROWDING = 2.5  # resolution elements between probes round the innermost ring
 GOLDEN_TURN = np.pi * (3 - np.sqrt(5))
 FAINTNESS = 0.003  # a probe's peak, over the speckles' scatter round its ring
 SMOOTHING = 0.2  # in `_depth`: the width over which probes are averaged
@@ -24,7 +25,14 @@ def probed_response(
     obs, radius = scene.obs, np.abs(scene.offsets)
     assert obs.psf is not None
     gain = np.ones((len(spectra), 1, 1)) * throughput(obs, radius) * (1 if gain is None else gain)
-    rows, columns = _spiral(scene, PROBES * len(spectra))
+    room = (
+        2
+        * np.pi
+        * scene.separations[0]
+        / (CROWDING * scene.fwhm)
+        * np.ptp(_depth(scene, np.array(scene.separations)))
+    )
+    rows, columns = _spiral(scene, int(np.clip(room / len(spectra), *PROBES)) * len(spectra))
     places, turn = scene.offsets[rows, columns], np.arange(len(rows))
     kinds, signs = turn % len(spectra), 1 - 2 * (turn // len(spectra) % 2)
     image = obs.data[:: -(-len(obs.data) // 3)].sum(1)
@@ -61,12 +69,18 @@ def _depth(scene: Scene, separation: Any) -> Any:
 
 
 def _smooth(depths: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """A local straight line through the values' logarithms."""
+    """A local straight line through the logarithms, rescaled since a mean of logarithms is low."""
     if values.max() <= 0:
         return np.zeros_like(grid)
-    depths, logs = depths[values > 0], np.log(values[values > 0])
-    distance = depths - grid.clip(depths.min(), depths.max())[:, None]
-    kernel = np.exp(-0.5 * (distance / SMOOTHING) ** 2) + 1e-12
-    s0, s1, s2 = ((kernel * distance**n).sum(1, keepdims=True) for n in range(3))
-    s2 = s2 + 0.05 * SMOOTHING**2 * s0
-    return np.exp(kernel * (s2 - s1 * distance) / (s0 * s2 - s1**2) @ logs)
+
+    width = max(SMOOTHING, 0.8 * np.ptp(depths) / len(depths))
+
+    def trend(at: np.ndarray) -> np.ndarray:
+        kept = depths[values > 0]
+        distance = kept - at.clip(kept.min(), kept.max())[:, None]
+        kernel = np.exp(-0.5 * (distance / width) ** 2) + 1e-12
+        s0, s1, s2 = ((kernel * distance**n).sum(1, keepdims=True) for n in range(3))
+        s2 = s2 + 0.05 * width**2 * s0
+        return np.exp(kernel * (s2 - s1 * distance) / (s0 * s2 - s1**2) @ np.log(values[values > 0]))
+
+    return trend(grid) * np.mean((values / trend(depths)).clip(0, 2))

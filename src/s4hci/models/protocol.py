@@ -4,6 +4,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from s4hci.companion import Source
 from s4hci.prepare.scene import Scene
 
 
@@ -43,6 +44,9 @@ class LinearFilter(Filter, Protocol):
         With the identity for `spectra`, this and the scores there are the normal equations of the source's
         spectrum. The fit is frozen, so a refit would show somewhat less.
         """
+
+    def prominence(self, source: Source) -> float:
+        """A source's peak over the light, and the floor of noise, of the ring that it stands on."""
 
 
 class Model(Protocol):

@@ -7,7 +7,7 @@ import numpy as np
 
 from s4hci.companion import Template, with_sources
 from s4hci.compute import each
-from s4hci.detection.suspects import take_out_sources
+from s4hci.detection import DETECTION_LEVEL, search
 from s4hci.errors import InputError
 from s4hci.geometry import shift
 from s4hci.models.protocol import Model
@@ -30,18 +30,18 @@ def with_references(
         return scene
     for number, star in enumerate(stars, 1):
         _require_alike(scene.obs, star, f"Reference star {number} ({named(star)})")
-    spectra = np.array([template.contrast for template in templates])
     ready = each(lambda star: prepare(star, alone=False), stars, "Preparing the reference stars")
     moved = [_onto(scene, star) for star in ready]
 
     def cleared(index: int) -> Scene:
         star = ready[index]
-        if len(spectra[0]) == 1 and np.ptp(star.obs.angles) == 0:  # only other stars can show its companions
+        if (
+            len(star.resolution) == 1 and np.ptp(star.obs.angles) == 0
+        ):  # only other stars can show its companions
             others = [*moved[:index], *moved[index + 1 :]] or [scene]
             star = replace(star, references=tuple(_onto(star, other) for other in others))
-        sources = [
-            -suspect.source for suspect in take_out_sources(model, star, spectra)[1] if suspect.snr > 5
-        ]
+        peaks = search(model, star, templates).peaks
+        sources = [-peak.source for peak in peaks if peak.false_alarm_probability < DETECTION_LEVEL]
         if not sources:
             return moved[index]
         return _onto(scene, replace(star, obs=star.obs.replace(data=with_sources(star.obs, sources))))
@@ -76,6 +76,8 @@ def _onto(scene: Scene, star: Scene) -> Scene:
         return replace(star, references=())
     # Of its mask, only the exposures that are lost whole still matter.
     lost = None if obs.mask is None else obs.mask.all((1, 2, 3), keepdims=True)
-    data = shift(obs.data.shape, by, shape)(obs.data)
+    margin = int(np.abs(by).max() + np.abs(np.subtract(shape, obs.data.shape[2:])).max()) + 8
+    padded = np.pad(obs.data, [(0, 0), (0, 0), (margin, margin), (margin, margin)], "edge")
+    data = shift(padded.shape, by - margin, shape)(padded)
     obs = obs.replace(data=data, center=scene.obs.center, mask=lost, variance=None, spots=None)
     return replace(star, obs=obs, references=())

@@ -1,23 +1,26 @@
 """From an observation to a scene."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
 from s4hci.compute import using
+from s4hci.errors import InputError
 from s4hci.observation import Observation
 from s4hci.prepare import spots, zone
 from s4hci.prepare.aligning import align
-from s4hci.prepare.checks import require_diversity, require_speckles
+from s4hci.prepare.checks import named, require_diversity, require_speckles
 from s4hci.prepare.cleaning import Cleaned, clean, compact
 from s4hci.prepare.glance import brightness, typical
-from s4hci.prepare.images import as_pairs, blocks, spread
+from s4hci.prepare.images import as_pairs, grown, spread
 from s4hci.prepare.psf import FROM_SPOTS, with_psf_and_resolution
 from s4hci.prepare.scene import Scene
 
 SPOT_MASK = 2.2  # lambda/D: to the far side of a spot's first ring
 SPOT_TRACK = 1.5  # lambda/D kept from a spot's path through the channels
+LEAST_MOTION = 0.6  # lambda/D
 EVERYDAY = (2.0**-10, 2.0**20)  # speckle levels that need no rescaling
 
 
@@ -42,7 +45,8 @@ def prepare(obs: Observation, separations: Any = None, alone: bool = True) -> Sc
             center = centers.mean((0, 1))
             cleaned = align(cleaned, center - centers, not np.may_share_memory(cleaned.data, given))
         obs = obs.replace(data=cleaned.data, variance=cleaned.variance, mask=None, center=center, spots=None)
-        return _scene(obs, cleaned, resolution, stated[0] if stated else None, separations, scale)
+        scene = _scene(obs, cleaned, resolution, stated[0] if stated else None, separations, scale)
+        return _where_sources_move(scene) if alone else scene
 
 
 def _scene(
@@ -63,7 +67,7 @@ def _scene(
         notes.append(note)
     clear = zone.clear_of_edges(edge, fwhm)
     separations = zone.search_range(obs, clear, fwhm, wanted)
-    usable = clear & ~blocks(_mostly_masked(mask, live, shape), 3)
+    usable = clear & ~grown(_mostly_masked(mask, live, shape) & ~cleaned.outside, 2 * round(fwhm) + 1)
 
     channels = np.intersect1d(typical(obs, 5)[1], lit)
     channels = channels if len(channels) else lit[:1]
@@ -91,6 +95,30 @@ def _scene(
         notes=tuple(dict.fromkeys([*obs.notes, *notes])),
     )
     return Scene(obs, resolution, separations, zone.on_sky(obs, usable, separations), scale=scale)
+
+
+def _where_sources_move(scene: Scene) -> Scene:
+    """Without the separations at which a companion stays on one speckle, and so cannot be told from it."""
+    obs = scene.obs
+    turn = np.radians(np.ptp(np.unwrap(obs.angles, period=360)))
+    least = LEAST_MOTION * scene.fwhm / np.hypot(turn, np.ptp(np.log(obs.wavelengths)))
+    if least <= scene.separations[0]:
+        return scene
+    searched = scene.searched & (np.abs(scene.offsets) >= least)
+    if least > scene.separations[1] - scene.fwhm or not searched.any():
+        raise InputError(
+            f"In {named(obs)} a companion moves too little against the speckles to be told from them inside "
+            f"{least:.0f} px. Give more field rotation, a wider band, or reference stars."
+        )
+    note = (
+        f"Inside {least:.1f} px a companion moves too little against the speckles, and nothing is searched."
+    )
+    return replace(
+        scene,
+        obs=obs.replace(notes=(*obs.notes, note)),
+        separations=(least, scene.separations[1]),
+        searched=searched,
+    )
 
 
 def _outshines_star(obs: Observation, pattern: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from s4hci.prepare.scene import Scene
 
 SAMPLING = 2.6  # pixels per lambda/D: above Nyquist, because evening out the noise makes harmonics
 TAPER = 1.0  # lambda/D
-MARGIN = 2  # detector pixels beside a mask or an edge that interpolation spoils
+MARGIN = 1  # detector pixels beside a mask or an edge that interpolation spoils
 SPOT_REACH = 5.0  # lambda/D
 LEAST_SEEN = 0.35  # without rotation, fewer of the channels than this cannot tell a speckle from a companion
 REACH = 2.5  # lambda/D: how far from a companion its light still counts

@@ -7,7 +7,8 @@ from array_api_compat import array_namespace
 
 from s4hci.compute import Array
 
-TREND_RIDGE = (0.01, 1.0)  # on a speckle's level and slope: firm, so that a few channels cannot run away
+TRENDS = 5
+CAUTION = 3.0  # times the noise that the fit of the trends expects, since outer zones are the noisier
 FLOW_MODES = 2
 FLOW_RIDGE = 0.5  # of the mean variance of the brightness
 FLOW_NEEDS = (8, 4)  # stacks and channels
@@ -18,7 +19,7 @@ class Infill:
     """Continues each speckle's smooth spectrum into the channels in which it is masked or off the field.
 
     Attributes:
-        trends: (channel, trend): a constant, and a straight line in wavelength.
+        trends: (channel, trend): the speckles' spectral modes, each as strong as it is over the noise.
         solver: (radius, angle, trend, trend): the inverse normal matrix of the fit at each place.
         missing: (radius, angle, 1, channel).
     """
@@ -28,25 +29,17 @@ class Infill:
     missing: Array
 
     @classmethod
-    def of(cls, weights: Array, steps: np.ndarray) -> "Infill | None":
-        xp = array_namespace(weights)
-        if len(steps) == 1 or xp.all(weights == 1):
+    def of(cls, weights: Array, trends: np.ndarray) -> "Infill | None":
+        xp, (channels, count) = array_namespace(weights), trends.shape
+        if channels == 1 or xp.all(weights == 1):
             return None
-        logs = np.log(steps)
-        trends = np.column_stack([np.ones_like(logs), 2 * (logs - logs.min()) / np.ptp(logs) - 1])
-        pairs = xp.asarray((trends[:, :, None] * trends[:, None]).reshape(len(steps), -1))
-        normal = xp.reshape(xp.astype(weights, xp.float64) @ pairs, (*weights.shape[:2], 2, 2))
-        solver = xp.astype(xp.linalg.inv(normal + xp.asarray(np.diag(TREND_RIDGE))), xp.float32)
+        pairs = xp.asarray((trends[:, :, None] * trends[:, None]).reshape(channels, -1))
+        normal = xp.reshape(xp.astype(weights, xp.float64) @ pairs, (*weights.shape[:2], count, count))
+        solver = xp.astype(xp.linalg.inv(normal + xp.eye(count, dtype=xp.float64)), xp.float32)
         return cls(xp.asarray(trends.astype("f4")), solver, 1 - weights[:, :, None, :])
 
     def __call__(self, values: Array) -> Array:
-        return values + self._trend(values) * self.missing
-
-    def transposed(self, values: Array) -> Array:
-        return values + self._trend(values * self.missing)
-
-    def _trend(self, values: Array) -> Array:
-        return _times(_times(values, self.trends) @ self.solver, self.trends.T)
+        return values + _times(_times(values, self.trends) @ self.solver, self.trends.T) * self.missing
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +85,17 @@ class Flow:
         mix = self.solver @ (xp.matrix_transpose(self.predictors) @ _times(values, self.colours))
         return values - _times(self.predictors @ mix, self.colours.T)
 
-    transposed = __call__
+
+def speckle_trends(values: np.ndarray, live: np.ndarray) -> np.ndarray:
+    """`Infill.trends`, from (channel, pixel) speckles that all the `live` channels see."""
+    count = min(TRENDS, int(live.sum()) // 2)
+    if values.shape[1] < 3 * live.sum() or not count:
+        return np.full((len(live), 1), 10.0)
+    powers, modes = np.linalg.eigh(np.cov(values[live]))
+    noise = CAUTION * powers[:-count].mean() + 1e-6 * powers[-1] + 1e-30
+    trends = np.zeros((len(live), count))
+    trends[live] = modes[:, -count:] * np.sqrt(np.maximum(powers[-count:] / noise - 1 / CAUTION, 0))
+    return trends
 
 
 def _times(values: Array, matrix: Array) -> Array:

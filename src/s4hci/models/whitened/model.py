@@ -101,6 +101,13 @@ class WhitenedFilter:
         x, y = nearest.clip(0, np.array(self.norm.shape[::-1]) - 1)
         return np.sum(each(in_zone, plan.sites), 0) @ bins.shares / self.norm[y, x]
 
+    def prominence(self, source: Source) -> float:
+        bins, plan, _ = self.scene.memo[self.model]
+        obs, levels = bins.scene.obs, plan.levels.ravel()
+        ring = np.abs(np.abs(self.scene.offsets) - abs(source.offset)) < 1
+        light = obs.data[plan.stacks[0].exposures[0]][:, ring].mean(1).clip(0) / levels + plan.law.floor
+        return float(np.median(bins.shares @ source.contrast * obs.psf.max((1, 2)) / levels / light))
+
 
 def _over_zones(plan: Plan, scene: Scene, sums: Callable[..., tuple[Array, Array]]) -> list[Array]:
     """Each of two `sums` over the stacks, gathered from every zone into the speckle frame."""

@@ -13,6 +13,7 @@ from s4hci.errors import InputError
 from s4hci.geometry import Sampler, Separable, offsets
 from s4hci.models.whitened.frame import SpeckleFrame
 from s4hci.models.whitened.library import conditions_likeness
+from s4hci.models.whitened.local import Infill, speckle_trends
 from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
 from s4hci.models.whitened.site import Site
 from s4hci.models.whitened.stacks import Stack, stack_exposures, static_mask
@@ -63,7 +64,10 @@ class Plan:
         frames = (images / levels)[:, live][..., common].reshape(len(some) * live.sum(), -1)
         law = NoiseLaw.fit(frames, np.abs(places)[common])
 
-        plan = cls(stacks, patch, frame, levels, law, [Site.of(zone, frame) for zone in zones(frame)])
+        speckles = law.stabilise((images[0] / levels)[:, common][:, ::3])
+        trends = speckle_trends(_less_halo(speckles, np.abs(places)[common][::3]), live)
+        sites = each(lambda zone: Site(zone, Infill.of(zone.weights, trends)), zones(frame))
+        plan = cls(stacks, patch, frame, levels, law, sites)
         if not plan.sites:
             raise InputError("No part of the field is seen in enough channels to search; give larger frames.")
         if not scene.references:
@@ -77,7 +81,7 @@ class Plan:
 
         stars = to_device(np.moveaxis(np.array(each(mean_image, scene.references)), (0, 1), (2, 3)).copy())
         likeness = np.array([conditions_likeness(obs, other.obs) for other in scene.references])
-        return replace(plan, sites=each(lambda site: site.with_references(stars, law, likeness), plan.sites))
+        return replace(plan, sites=each(lambda site: site.with_references(stars, likeness), plan.sites))
 
     @cached_property
     def gather(self) -> Sampler:
@@ -146,3 +150,10 @@ def _levels(images: np.ndarray, usable: np.ndarray, common: np.ndarray) -> np.nd
     where = usable & common if common.sum() > 100 else usable
     levels = (np.abs(images) * where).sum((1, 2)) / np.maximum(where.sum((1, 2)), 1)
     return np.where(levels > 0, levels, levels.max() or 1).astype("f4")[:, None, None]
+
+
+def _less_halo(values: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """(channel, pixel), less each ring's mean."""
+    rings = np.unique(np.rint(radii), return_inverse=True)[1]
+    members = (rings == np.arange(rings.max(initial=0) + 1)[:, None]).astype("f4")
+    return values - (values @ members.T / np.maximum(members.sum(1), 1))[:, rings]

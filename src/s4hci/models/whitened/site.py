@@ -1,13 +1,13 @@
 """A zone with what is known of it before any fit: its gaps, and the speckles that other stars foretell."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from array_api_compat import array_namespace
 
 from s4hci.compute import Array
-from s4hci.models.whitened.frame import SpeckleFrame
 from s4hci.models.whitened.library import Library
 from s4hci.models.whitened.local import Infill
 from s4hci.models.whitened.noise import NoiseLaw
@@ -18,11 +18,7 @@ from s4hci.models.whitened.zone import Zone
 class Site:
     zone: Zone
     infill: Infill | None
-    library: Library | None = None
-
-    @classmethod
-    def of(cls, zone: Zone, frame: SpeckleFrame) -> "Site":
-        return cls(zone, Infill.of(zone.weights, frame.steps))
+    library: Callable[[NoiseLaw], Library] | None = None
 
     @cached_property
     def coverage(self) -> tuple[float, Array]:
@@ -40,7 +36,12 @@ class Site:
         values *= weights * depths
         return self.infill(values) if self.infill else values
 
-    def with_references(self, stars: Array, law: NoiseLaw, likeness: np.ndarray) -> "Site":
+    def with_references(self, stars: Array, likeness: np.ndarray) -> "Site":
         """From other stars' (y, x, star, channel) mean images."""
-        values = self.speckles(self.zone.sampler.leading(stars), law)
-        return replace(self, library=Library.of(self.zone.analyse(values), likeness))
+        light = self.zone.sampler.leading(stars)
+
+        @lru_cache(maxsize=2)
+        def library(law: NoiseLaw) -> Library:
+            return Library.of(self.zone.analyse(self.speckles(light, law)), likeness)
+
+        return replace(self, library=library)

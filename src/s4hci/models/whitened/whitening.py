@@ -19,14 +19,14 @@ class Whitening:
     """Attributes:
     slope: (radius, angle, 1, channel): what a unit of a companion's light becomes, in a typical stack.
     depths: (stack, 1): the root of each stack's weight.
-    steps: The local steps, in their order on the way in.
     """
 
     plan: Plan
     zone: Zone
     slope: Array
     depths: Array
-    steps: tuple[Infill | Flow, ...]
+    infill: Infill | None
+    flow: Flow | None
     precision: Precision
 
     @classmethod
@@ -42,13 +42,13 @@ class Whitening:
             values = flow(values)
         samples = zone.analyse(values)
         if site.library:
-            samples = site.library.remove(samples, depths)
+            samples = site.library(law).remove(samples, depths)
         precision = Precision.fit(samples, zone.cells, *site.coverage)
-        return cls(plan, zone, slope, depths, tuple(filter(None, (site.infill, flow))), precision), samples
+        return cls(plan, zone, slope, depths, site.infill, flow, precision), samples
 
     def __call__(self, values: Array) -> Array:
         """The inverse covariance, times a little more of the stabilised light."""
-        for step in self.steps:
+        for step in filter(None, (self.infill, self.flow)):
             values = step(values)
         return self._back(self.precision(self.zone.analyse(values)))
 
@@ -64,10 +64,9 @@ class Whitening:
         return self._sums(left * (weights**2 / (self.slope + 1e-20)), weights)
 
     def _back(self, samples: Array) -> Array:
+        """Filled-in values are dropped: passing their weight to their neighbours makes those noisy."""
         values = self.zone.synthesise(samples)
-        for step in reversed(self.steps):
-            values = step.transposed(values)
-        return values
+        return self.flow(values) if self.flow else values
 
     def _sums(self, values: Array, weights: Array) -> tuple[Array, Array]:
         plan, area = self.plan, self.zone.window[:, None, None, None] ** 2
