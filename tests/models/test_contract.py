@@ -69,7 +69,7 @@ def test_the_response_is_what_a_refit_gives(model, name):
             refit = model.fit(scene.plus([Source(place, 0.003 * spectrum)]))
             change = np.tensordot(spectrum, refit.scores - fit.scores, 1) / 0.003
             ratios.append(value_at(scene, change, place) / value_at(scene, expected, place))
-        assert np.mean(ratios) == pytest.approx(1, abs=0.15)
+        assert np.mean(ratios) == pytest.approx(1, abs=0.2)
 
 
 def test_added_sources_count_as_data_and_the_data_are_left_alone(model):

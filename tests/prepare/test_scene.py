@@ -24,7 +24,8 @@ def test_frames_are_shifted_onto_the_mean_centre():
     mask[1, 0, 5:10, 60:65], variance[1, 0, 50, 20] = True, 9
     psf = np.ones((2, 1, 1)) * np.outer(*[np.exp(-(np.arange(-6, 7) ** 2) / 4)] * 2)
     obs = prepare(
-        Observation(frames(centers), [1.0, 1.01], psf, center=centers, mask=mask, variance=variance)
+        Observation(frames(centers), [1.0, 1.01], psf, center=centers, mask=mask, variance=variance),
+        alone=False,
     ).obs
     assert np.allclose(obs.center, centers.mean((0, 1)))
     assert np.abs(obs.data - frames(obs.center))[~obs.mask].max() < 15

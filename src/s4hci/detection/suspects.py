@@ -12,12 +12,12 @@ import numpy as np
 from s4hci.companion import Source
 from s4hci.detection.glare import GLARING, RawSource, raw_sources
 from s4hci.detection.look import Look
+from s4hci.detection.noise import RingNoise, profile_at
 from s4hci.detection.peaks import local_maxima, summit
 from s4hci.detection.refining import BRIGHT, Suspect, refine
 from s4hci.models.protocol import Model
 from s4hci.prepare.scene import Scene
 
-SUSPICIOUS = 3.6  # the S/N from which a peak is taken out
 WORTH_A_ROUND = 4.3  # the S/N of a newcomer that alone calls for another fit
 CLEARED = 2.5  # the S/N below which it is put back
 SETTLED = 2.0  # sigmas of a source that may stay in the data
@@ -48,6 +48,11 @@ def take_out_sources(model: Model, scene: Scene, spectra: np.ndarray) -> tuple[L
         suspects = _distinct([suspect for suspect in refined if suspect.snr > CLEARED] + fresh, scene.fwhm)
         look = _doubting(Look.at(model, scene, spectra, [s.source for s in fixed + suspects]), gauge, fixed)
     return look, fixed + suspects, gauge
+
+
+def suspicious(noise: RingNoise, separation: np.ndarray) -> np.ndarray:
+    """The S/N from which a peak is taken out: lower near the star, where a model soon learns a source."""
+    return np.interp(profile_at(noise.freedom, separation), (70, 170), (2.8, 3.6))
 
 
 def leftovers(gauge: Look, suspects: Sequence[Suspect]) -> np.ndarray:
@@ -95,7 +100,8 @@ def _new_suspects(
     look: Look, gauge: Look, known: list[Suspect], tried: list[complex], unsettled: float
 ) -> list[Suspect]:
     """The peaks worth taking out, as yet with no flux."""
-    least, fwhm, found = BRIGHT if look.model.holds_out else SUSPICIOUS, look.scene.fwhm, list(known)
+    fwhm, found = look.scene.fwhm, list(known)
+    least = np.maximum(suspicious(look.noise, look.separation), BRIGHT * look.model.holds_out)
     best = look.snr.max(0) / np.hypot(1, leftovers(gauge, known))
     rows, columns = local_maxima(best, look.scene.searched & (best > 0.9 * least))
     for row, column in zip(rows, columns, strict=True):
@@ -107,7 +113,7 @@ def _new_suspects(
         snr = float(look.read(look.snr[index], offset))
         doubted = snr * best[row, column] / look.snr[:, row, column].max()
         taken = [other.source.offset for other in found] + tried * (snr < BRIGHT / 2)
-        if all(abs(offset - place) > fwhm for place in taken) and doubted > least:
+        if all(abs(offset - place) > fwhm for place in taken) and doubted > least[row, column]:
             found.append(Suspect(Source(offset, 0 * look.spectra[index]), index, snr))
     return found[len(known) :]
 

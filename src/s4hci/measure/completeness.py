@@ -9,7 +9,7 @@ from scipy import ndimage, special
 from s4hci.companion import throughput
 from s4hci.detection import RingNoise, Search
 from s4hci.detection.noise import profile_at
-from s4hci.detection.suspects import SUSPICIOUS
+from s4hci.detection.suspects import suspicious
 from s4hci.measure.response import Response
 
 HALF_RING = 0.75  # pixels: enough for a ring of pixels to have no gaps
@@ -71,7 +71,7 @@ class Recovery:
     @property
     def noticed(self) -> np.ndarray:
         """Per separation: the S/N from which a source is noticed, and taken out of the fit; NaN if never."""
-        shown = self.noise.snr(SUSPICIOUS, self.separations)
+        shown = suspicious(self.noise, self.separations)
         hidden = self.saturation * shown
         return shown / np.where(hidden < MOST_HIDDEN, 1 - hidden, np.nan)
 
