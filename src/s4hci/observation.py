@@ -136,7 +136,7 @@ class Observation:
             "mask": lambda planes: _planes("mask", np.asarray(planes, bool), self),
             "transmission": _transmission,
             "exposure_times": lambda times: _each("exposure_times", times, exposures, "exposure", u.s),
-            "star_spectrum": lambda spectrum: _star_spectrum(spectrum, self.wavelengths),
+            "star_spectrum": lambda spectrum: star_flux_per_channel(spectrum, self.wavelengths),
             "spot_ratio": lambda ratio: _each("spot_ratio", ratio, channels, "channel"),
             "spots": lambda spots: _numbers("spots", spots),
         }
@@ -173,6 +173,11 @@ class Observation:
     def rotations(self) -> np.ndarray:
         """Degrees counter-clockwise that bring each exposure North up, `north_offset` included."""
         return self.angles + self.north_offset
+
+    @property
+    def field_rotation(self) -> float:
+        """Degrees that the field turns over the sequence."""
+        return float(np.ptp(np.unwrap(self.angles, period=360)))
 
     def pixels(self, length: Any) -> Any:
         """A length in pixels, from one that may be an angle on the sky."""
@@ -293,7 +298,8 @@ def _transmission(value: Any) -> np.ndarray:
     return table[np.argsort(table[:, 0])]
 
 
-def _star_spectrum(value: Any, wavelengths: np.ndarray) -> np.ndarray:
+def star_flux_per_channel(value: Any, wavelengths: np.ndarray) -> np.ndarray:
+    """In `FLUX_UNIT`, from a flux per channel or from rows of microns and flux."""
     if isinstance(value, u.Quantity) and value.shape == wavelengths.shape:
         with u.set_enabled_equivalencies(u.spectral_density(wavelengths * u.um)):
             value = _numbers("star_spectrum", value, FLUX_UNIT)

@@ -10,8 +10,6 @@ from astropy.time import Time
 from s4hci.errors import InputError
 from s4hci.io.files import File, stem
 
-ORDERS = ("time", "name", "given")
-
 
 def by_name(path: Path) -> list[str | int]:
     """A sort key under which cube_2 comes before cube_10."""

@@ -82,6 +82,11 @@ def register_reader(
     READERS[:] = [Reader(name, recognises, offer), *(r for r in READERS if r.name.lower() != name.lower())]
 
 
+def check_keywords(overrides: Mapping[str, Any]) -> None:
+    """Refuse those that `read` would refuse whatever the files, such as the path of a missing file."""
+    _offer(Draft(), overrides, GIVEN)
+
+
 def _named(name: Any) -> Reader | None:
     return next((reader for reader in (*READERS, _GENERIC) if reader.name.lower() == str(name).lower()), None)
 

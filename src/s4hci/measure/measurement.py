@@ -11,7 +11,7 @@ from astropy.table import QTable
 from s4hci.detection.result import magnitudes
 from s4hci.errors import InputError
 from s4hci.measure.bands import band_weights, binning
-from s4hci.observation import FLUX_UNIT, _star_spectrum
+from s4hci.observation import FLUX_UNIT, star_flux_per_channel
 
 LIMIT_SIGMAS = 3.0
 
@@ -184,7 +184,7 @@ class Measurement:
         if star_spectrum is None and self.star_spectrum is None:
             raise InputError("A flux needs the star's spectrum; give star_spectrum, in W m-2 um-1.")
         given = self.star_spectrum if star_spectrum is None else star_spectrum
-        star = _star_spectrum(given, self.wavelengths) * FLUX_UNIT
+        star = star_flux_per_channel(given, self.wavelengths) * FLUX_UNIT
         return self.spectrum * star, self.total_covariance() * star * star[:, None]
 
     def table(self) -> QTable:

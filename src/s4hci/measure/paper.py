@@ -15,7 +15,7 @@ from s4hci.companion import Companion, add_light, throughput
 from s4hci.detection import Detection, Search
 from s4hci.detection.peaks import local_maxima
 from s4hci.errors import InputError
-from s4hci.geometry import offsets, rotation, to_detector
+from s4hci.geometry import offsets, to_detector
 from s4hci.measure.completeness import HALF_RING
 from s4hci.measure.limits import clear_of_companions
 from s4hci.observation import Observation
@@ -134,14 +134,7 @@ def _search(found: Detection) -> Search:
 
 def _on_sky(search: Search) -> np.ndarray:
     """(channel, y, x): the mean of the exposures with North up, from their usable pixels; 0 if none."""
-    obs = search.scene.obs
-    usable = np.broadcast_to(True if obs.mask is None else ~obs.mask, obs.data.shape)
-    sums = np.zeros((2, *obs.data.shape[1:]))
-    for angle in np.unique(obs.rotations):
-        same = obs.rotations == angle
-        pair = np.stack([obs.data[same].sum(0, where=usable[same]), usable[same].sum(0, "f4")])
-        sums += rotation(pair.shape, obs.center, angle, mirror=obs.mirror)(pair)
-    return np.divide(sums[0], sums[1], out=np.zeros_like(sums[0]), where=sums[1] > 0.5)
+    return np.nan_to_num(search.scene.mean_on_sky()).astype(float)
 
 
 def _windowed(images: np.ndarray) -> np.ndarray:

@@ -177,12 +177,12 @@ def _averaged_exposures(scene: Scene) -> tuple[np.ndarray, np.ndarray, np.ndarra
             runs.append([])
         runs[-1].append(index)
     clear = np.abs(scene.offsets) >= (obs.mask_radius or 0)
-    good = np.broadcast_to(clear if obs.mask is None else clear & ~obs.mask, obs.data.shape)
     frames, usable = np.zeros((2, len(runs), *obs.data.shape[1:]), "f4")
     for frame, count, run in zip(frames, usable, runs, strict=True):
         for index in run:
-            frame += scene.exposure(index) * good[index]
-            count += good[index]
+            good = clear & scene.usable(index)
+            frame += scene.exposure(index) * good
+            count += good
     sizes = np.array([len(run) for run in runs], "f4")
     means = np.array([angles[run].mean() for run in runs])
     return ratio(frames, usable), usable / sizes[:, None, None, None], means, sizes / len(angles)

@@ -18,7 +18,7 @@ from s4hci.measure.measurement import Measurement
 from s4hci.measure.systematics import systematic_errors
 from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
-from s4hci.pipeline.detecting import _bank, _observation
+from s4hci.pipeline.detecting import require_observation, template_bank
 from s4hci.prepare import prepare
 from s4hci.prepare.scene import Scene
 
@@ -56,13 +56,13 @@ def characterize(
     if not isinstance(found, Detection | None):
         raise InputError(f"found is a {type(found).__name__}; give what `detect` returned.")
     if bins is not None:
-        binning(_observation(obs).wavelengths, bins)
+        binning(require_observation(obs).wavelengths, bins)
     several = isinstance(candidate, Table) or (
         isinstance(candidate, list | tuple) and not _is_pair(candidate)
     )
     earlier = found.search if found else None
     with using(threads, device, progress):
-        scene = prepare(_observation(obs), earlier and earlier.scene.separations)
+        scene = prepare(require_observation(obs), earlier and earlier.scene.separations)
         places = [_place(one, scene) for one in (candidate if several else [candidate])]
         _require_apart(places, scene.fwhm)
         errors = systematic_errors(scene.obs, systematics)
@@ -80,7 +80,7 @@ def _search(scene: Scene, earlier: Search | None) -> Search:
         or not _alike(scene.obs, earlier.scene.obs)
     ):
         quick = WhitenedS4()
-        earlier = search(quick, scene, _bank(quick.default_templates, scene.obs))
+        earlier = search(quick, scene, template_bank(quick.default_templates, scene.obs))
     # The earlier scene is the same, but for any reference stars, which serve here too.
     scene, look = earlier.scene, earlier.look
     sources = [-source for source in look.scene.added]

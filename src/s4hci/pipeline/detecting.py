@@ -44,28 +44,27 @@ def detect(
         device: "cpu" or "cuda".
         progress: Called with a stage's name, its steps done, and its steps in all.
     """
-    method, obs = _method(method), _observation(obs)
-    stars = [
-        _observation(star) for star in ([references] if isinstance(references, Observation) else references)
-    ]
+    method, obs = _method(method), require_observation(obs)
+    references = [references] if isinstance(references, Observation) else references
+    stars = [require_observation(star) for star in references]
     if stars and not isinstance(method, WhitenedS4):
         raise InputError(f"{type(method).__name__} cannot use reference stars; use the default method.")
     with using(threads, device, progress), using(threads_within(memory, obs, stars)):
         with using(device="cpu"):
             scene = prepare(obs, separations, alone=not stars)
-        bank = _bank(method.default_templates if templates is None else templates, scene.obs)
+        bank = template_bank(method.default_templates if templates is None else templates, scene.obs)
         return summarise(search(method, with_references(method, scene, stars, bank), bank))
 
 
 def inject(obs: Observation, companions: Companion | Iterable[Companion]) -> Observation:
     """A copy of the observation with companions added, by the forward model that detection uses."""
     with using():
-        ready = with_psf(_observation(obs))
+        ready = with_psf(require_observation(obs))
         companions = [companions] if isinstance(companions, Companion) else companions
         return ready.replace(data=with_sources(ready, [companion.source(ready) for companion in companions]))
 
 
-def _observation(obs: Any) -> Observation:
+def require_observation(obs: Any) -> Observation:
     if not isinstance(obs, Observation):
         raise InputError(f"A {type(obs).__name__} was given; give an Observation, such as `read` returns.")
     return obs
@@ -79,7 +78,7 @@ def _method(method: Any) -> Model:
     return method
 
 
-def _bank(templates: Any, obs: Observation) -> list[Template]:
+def template_bank(templates: Any, obs: Observation) -> list[Template]:
     """The distinct templates: at one wavelength all are the same."""
     if isinstance(templates, str | Template | np.ndarray):
         templates = [templates]

@@ -12,7 +12,7 @@ from s4hci.errors import InputError
 from s4hci.measure.limits import Limits, measure_limits
 from s4hci.models.protocol import Model
 from s4hci.observation import Observation
-from s4hci.pipeline.detecting import Templates, _observation, detect
+from s4hci.pipeline.detecting import Templates, detect, require_observation
 
 
 def limits(
@@ -36,7 +36,7 @@ def limits(
             and the templates.
         false_alarm_probability: Over the whole search, at which the completeness is stated.
     """
-    obs = _observation(obs)
+    obs = require_observation(obs)
     if not (
         isinstance(false_alarm_probability, Real) and LEAST_PROBABILITY < float(false_alarm_probability) < 1
     ):

@@ -60,12 +60,8 @@ def run(
             files are read, and must not have changed.
         overwrite: Whether to replace an earlier result in `output`. No other file is ever replaced.
     """
-    if not isinstance(settings, Settings):
-        settings = Settings() if settings is None else Settings.load(settings)
-    if references is not None:
-        references = (references,) if isinstance(references, str | PathLike | Observation) else (*references,)
     choices = {"method": method, "templates": templates, "separations": separations, "references": references}
-    settings = settings.updated(overrides, source=source, **choices)
+    settings = Settings.of(settings).updated(overrides, source=source, **choices)
     folder = None if output is None else storage.result_folder(output, overwrite)
     with using(threads, device, progress):
         _done("start")

@@ -55,9 +55,18 @@ class Settings:
     checksums: Mapping[str, str] = field(default_factory=dict)
     version: str = s4hci.__version__
 
+    @classmethod
+    def of(cls, given: "Settings | str | PathLike[str] | None") -> "Settings":
+        """Those given, those of a file, or the defaults."""
+        if isinstance(given, Settings):
+            return given
+        return cls() if given is None else cls.load(given)
+
     def updated(self, overrides: Mapping[str, Any], **changes: Any) -> "Settings":
         """With whatever is not None changed. Other inputs are not held to the checksums."""
         changes = {name: value for name, value in changes.items() if value is not None}
+        if (stars := changes.get("references")) is not None:
+            changes["references"] = (stars,) if isinstance(stars, str | PathLike | Observation) else (*stars,)
         overrides = {name: value for name, value in overrides.items() if value is not None}
         if overrides or changes.keys() & {"source", "templates", "references"}:
             changes["checksums"] = {}
@@ -98,16 +107,29 @@ class Settings:
                 )
         return replace(self, checksums=now)
 
+    def absolute(self) -> "Settings":
+        """With paths that hold in any working directory."""
+        spectra = {name: _absolute(s) if _is_file(s) else s for name, s in self._spectra().items()}
+        return replace(
+            self,
+            source=_absolute(self.source),
+            overrides={name: v if name in _WORDS else _absolute(v) for name, v in self.overrides.items()},
+            templates=None if self.templates is None else spectra,
+            references=tuple(_absolute(star) for star in self.references),
+        )
+
     def toml(self) -> str:
         """The settings file, with absolute paths."""
-        content: dict[str, Any] = {"format_version": FORMAT, "s4hci_version": s4hci.__version__}
-        content |= {
-            "files": _absolute(self.source),
-            "references": [_absolute(star) for star in self.references],
+        absolute = self.absolute()
+        content = {
+            "format_version": FORMAT,
+            "s4hci_version": s4hci.__version__,
+            "files": absolute.source,
+            "references": absolute.references,
             "separations": self.separations,
-            "templates": {name: _absolute(s) if _is_file(s) else s for name, s in self._spectra().items()},
+            "templates": absolute.templates or {},
             "method": _described(self.method),
-            "read": {k: v if k in _WORDS else _absolute(v) for k, v in self.overrides.items()},
+            "read": absolute.overrides,
             "checksums": self.checksums,
         }
         return tomli_w.dumps(_plain(content))

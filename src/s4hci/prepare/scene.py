@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from s4hci.companion import Source, add_light, with_sources
-from s4hci.geometry import offsets
+from s4hci.geometry import offsets, rotation
 from s4hci.observation import Observation
 
 
@@ -57,6 +57,24 @@ class Scene:
     def data(self) -> np.ndarray:
         """(exposure, channel, y, x), with the added sources."""
         return with_sources(self.obs, self.added) if self.added else self.obs.data
+
+    def usable(self, index: int) -> np.ndarray:
+        """(channel, y, x): where one exposure is not masked."""
+        obs = self.obs
+        return ~np.broadcast_to(False if obs.mask is None else obs.mask, obs.data.shape)[index]
+
+    def mean_on_sky(self) -> np.ndarray:
+        """(channel, y, x): the mean of the usable data with North up, without added sources; NaN if none."""
+        obs = self.obs
+        sums = np.zeros((2, *obs.data.shape[1:]), "f4")  # of the light, and of the weight
+        for angle in np.unique(obs.rotations):
+            part = np.zeros_like(sums)
+            for index in np.flatnonzero(obs.rotations == angle).tolist():
+                usable = self.usable(index)
+                part[0] += obs.data[index] * usable
+                part[1] += usable
+            sums += rotation(part.shape, obs.center, angle, obs.mirror)(part)
+        return sums[0] / np.where(sums[1] > 0.5, sums[1], np.nan)
 
     @property
     def offsets(self) -> np.ndarray:

@@ -100,7 +100,7 @@ def _scene(
 def _where_sources_move(scene: Scene) -> Scene:
     """Without the separations at which a companion stays on one speckle, and so cannot be told from it."""
     obs = scene.obs
-    turn = np.radians(np.ptp(np.unwrap(obs.angles, period=360)))
+    turn = np.radians(obs.field_rotation)
     least = LEAST_MOTION * scene.fwhm / np.hypot(turn, np.ptp(np.log(obs.wavelengths)))
     if least <= scene.separations[0]:
         return scene

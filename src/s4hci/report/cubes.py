@@ -6,7 +6,6 @@ import numpy as np
 
 from s4hci.compute import each
 from s4hci.detection import RingNoise
-from s4hci.geometry import rotation
 from s4hci.models.protocol import Filter
 from s4hci.prepare.scene import Scene
 
@@ -30,7 +29,7 @@ class Cubes:
 
     @classmethod
     def of(cls, scene: Scene, fitted: Filter) -> "Cubes":
-        data, residual = _mean_on_sky(scene), fitted.residual()
+        data, residual = scene.mean_on_sky(), fitted.residual()
         known = scene.searched & np.isfinite(data)
         residual = np.where(known & (residual != 0), residual, np.nan)  # a model gives 0 where it has none
         noise = RingNoise.measure(fitted.scores, scene.offsets, scene.searched, scene.fwhm)
@@ -63,28 +62,10 @@ class Quality:
         def measure(exposure: int) -> tuple[np.ndarray, np.ndarray]:
             usable, values = (
                 cube.reshape(len(cube), -1).take(ring, 1)
-                for cube in (_usable(scene, exposure), scene.obs.data[exposure])
+                for cube in (scene.usable(exposure), scene.obs.data[exposure])
             )
             count = usable.sum(1)
             squares = np.square(values * usable, dtype="f8").sum(1) / np.where(count, count, np.nan)
             return np.sqrt(squares) / scene.scale, 1 - count / len(ring)
 
         return cls(*np.array(each(measure, range(len(scene.obs.data)))).swapaxes(0, 1))
-
-
-def _usable(scene: Scene, exposure: int) -> np.ndarray:
-    obs = scene.obs
-    return ~np.broadcast_to(False if obs.mask is None else obs.mask, obs.data.shape)[exposure]
-
-
-def _mean_on_sky(scene: Scene) -> np.ndarray:
-    obs = scene.obs
-    sums = np.zeros((2, *obs.data.shape[1:]), "f4")  # of the light, and of the weight
-    for angle in np.unique(obs.rotations):
-        part = np.zeros_like(sums)
-        for exposure in np.flatnonzero(obs.rotations == angle).tolist():
-            usable = _usable(scene, exposure)
-            part[0] += obs.data[exposure] * usable
-            part[1] += usable
-        sums += rotation(part.shape, obs.center, angle, obs.mirror)(part)
-    return sums[0] / np.where(sums[1] > 0.5, sums[1], np.nan)

@@ -18,7 +18,7 @@ class Fact:
 def facts(obs: Observation) -> list[Fact]:
     """Each attribute's value, and where it came from. The star is not searched for."""
     exposures, channels, height, width = obs.data.shape
-    turn = np.ptp(np.unwrap(obs.angles, period=360))
+    turn = obs.field_rotation
     values = {
         "name": obs.name,
         "instrument": obs.instrument,

@@ -173,7 +173,7 @@ def _vetting(look: Look, scores: np.ndarray, peak: Peak, in_time: list[View]) ->
     times = ["Earlier exposures", "Later exposures"][: len(in_time)]
 
     verdict, evidence = _in_both(in_time, ("earlier", "later"))
-    if in_time and np.radians(np.ptp(np.unwrap(scene.obs.angles, period=360))) * abs(offset) < 2 * scene.fwhm:
+    if in_time and np.radians(scene.obs.field_rotation) * abs(offset) < 2 * scene.fwhm:
         evidence += " The field hardly turns, so a lasting speckle would be in both too."
     checks = {
         "exposures": Check("In both halves of the exposures?", verdict, evidence),

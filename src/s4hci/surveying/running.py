@@ -13,13 +13,11 @@ import psutil
 
 from s4hci.compute import Progress, threads_in_use, using
 from s4hci.errors import InputError
-from s4hci.io.draft import GIVEN, Draft
 from s4hci.io.finding import Paths, expand
-from s4hci.io.reading import _offer
+from s4hci.io.reading import check_keywords
 from s4hci.models.protocol import Model
-from s4hci.observation import Observation
 from s4hci.pipeline.memory import GIGABYTE
-from s4hci.pipeline.settings import _WORDS, Settings, _absolute, _is_file
+from s4hci.pipeline.settings import Settings
 from s4hci.report.folder import Folder
 from s4hci.surveying.naming import named, sources
 from s4hci.surveying.records import LEDGER, Record, keep_changed, star_records, written
@@ -74,12 +72,8 @@ def survey(
             raise InputError(f"{name} is {value}; give a positive number.")
     if scheduler is not None and workers:
         raise InputError("Both a scheduler and a number of workers are given; give one.")
-    if not isinstance(settings, Settings):
-        settings = Settings() if settings is None else Settings.load(settings)
-    if references is not None:
-        references = (references,) if isinstance(references, str | PathLike | Observation) else (*references,)
     choices = {"method": method, "templates": templates, "separations": separations, "references": references}
-    settings = _portable(settings.updated(overrides, **choices))
+    settings = _portable(Settings.of(settings).updated(overrides, **choices))
 
     folder = Folder.at(Path(output).expanduser().resolve(), "survey", FILES, overwrite=True)
     ours = (*FILES, folder.manifest, LEDGER)
@@ -123,18 +117,11 @@ def _concluded(stars: list[Star], folder: Folder, overwrite: bool) -> Survey:
 
 def _portable(settings: Settings) -> Settings:
     """With absolute paths. A file that is missing here is refused, lest a worker find one of its own."""
-    _offer(Draft(), settings.overrides, GIVEN)
+    check_keywords(settings.overrides)
     replace(settings, references=()).search()
     for path in _paths(settings.references):
         expand(path)
-    spectra = {name: _absolute(s) if _is_file(s) else s for name, s in settings._spectra().items()}
-    return replace(
-        settings,
-        overrides={name: v if name in _WORDS else _absolute(v) for name, v in settings.overrides.items()},
-        templates=None if settings.templates is None else spectra,
-        references=tuple(_absolute(star) for star in settings.references),
-        checksums={},
-    )
+    return replace(settings.absolute(), checksums={})
 
 
 def _for_star(settings: Settings, path: Path) -> Settings:

@@ -1,0 +1,109 @@
+"""The layout's rules, checked on the syntax trees."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import s4hci
+
+ROOT = Path(s4hci.__file__).parent
+TREES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text("utf-8"))
+    for path in sorted(ROOT.rglob("*.py"))
+    if path != ROOT / "__init__.py"
+}
+# Each imports only from those before it, and the two of a pair not from each other.
+LAYERS = (
+    "errors, compute, observation, geometry, companion, prepare, io, models, detection, measure, "
+    "simulation report, pipeline, surveying, cli, __main__"
+)
+DEPTH = {name: depth for depth, layer in enumerate(LAYERS.split(",")) for name in layer.split()}
+# Methods that import a later layer when they are called.
+LAZY = {"plot": "report", "_repr_html_": "report", "_repr_png_": "report", "center": "prepare"}
+MODELS = {name for name, home in s4hci._HOMES.items() if home.startswith("models.")}
+
+
+def package(module):
+    return module.partition(".")[0]
+
+
+def private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def imports(node, function=None):
+    """Each name taken from s4hci, in full and from its home, with the function that the import is in."""
+    names = []
+    if isinstance(node, ast.ImportFrom):
+        assert not node.level, "imports are absolute"
+        names = [f"{node.module}.{alias.name}" for alias in node.names]
+    elif isinstance(node, ast.Import):
+        names = [alias.name for alias in node.names]
+    elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "s4hci":
+        names = [f"s4hci.{node.attr}"]
+    for name in (name.removeprefix("s4hci.") for name in names if name.startswith("s4hci.")):
+        if name != "__version__":
+            yield f"{s4hci._HOMES[name]}.{name}" if name in s4hci._HOMES else name, function
+    for child in ast.iter_child_nodes(node):
+        yield from imports(child, node.name if isinstance(node, ast.FunctionDef) else function)
+
+
+def backward_imports(module, tree):
+    for name, function in imports(tree):
+        own, other = package(module), package(name)
+        if other != own and DEPTH[other] >= DEPTH[own] and LAZY.get(function) != other:
+            yield name
+
+
+def private_names(module, tree):
+    yield from (name for name, _ in imports(tree) if any(map(private, name.split("."))))
+    nodes = list(ast.walk(tree))
+    own = {getattr(node, "name", None) or getattr(node, "id", None) for node in nodes}
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    own |= {node.attr for node in attributes if getattr(node.value, "id", None) == "self"}
+    own |= {"_replace", "_asdict", "_fields"}  # public in a named tuple
+    yield from (node.attr for node in attributes if private(node.attr) and node.attr not in own)
+
+
+def named_models(module, tree):
+    if package(module) in ("detection", "measure"):
+        homes = tuple(f"{s4hci._HOMES[model]}." for model in MODELS)
+        yield from (name for name, _ in imports(tree) if f"{name}.".startswith(homes))
+        for node in ast.walk(tree):
+            yield from MODELS & {str(getattr(node, field, "")) for field in ("id", "attr", "value")}
+
+
+def printing(module, tree):
+    if package(module) != "cli":
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name | ast.Attribute):
+                yield from {ast.unparse(node)} & {"print", "sys.stdout", "sys.stderr"}
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                names = [getattr(node, "module", None) or alias.name for alias in node.names]
+                yield from set(map(package, names)) & {"rich", "typer", "click", "pprint"}
+
+
+@pytest.mark.parametrize("faults", [backward_imports, private_names, named_models, printing])
+def test_the_source_has_no(faults):
+    assert len(TREES) > 100
+    assert [f"{module}: {fault}" for module, tree in TREES.items() for fault in faults(module, tree)] == []
+
+
+@pytest.mark.parametrize(
+    ("faults", "module", "source"),
+    [
+        (backward_imports, "io.files", "from s4hci.models.pca import PCA"),
+        (backward_imports, "io.files", "import s4hci\ndef f(obs): return s4hci.detect(obs)"),
+        (backward_imports, "report.page", "from s4hci import simulate"),
+        (backward_imports, "observation", "def plot(): from s4hci.io import read"),
+        (private_names, "cli.demo", "from s4hci.io.reading import _helper"),
+        (private_names, "cli.demo", "settings._helper()"),
+        (named_models, "measure.limits", "from s4hci.models import klip"),
+        (named_models, "detection.search", "type(model).__name__ == 'S4'"),
+        (printing, "io.files", "print(1)"),
+        (printing, "io.files", "from rich.console import Console"),
+    ],
+)
+def test_a_fault_is_seen(faults, module, source):
+    assert list(faults(module, ast.parse(source)))
