@@ -124,8 +124,8 @@ def test_a_thousand_exposures_make_few_stacks_and_none_is_lost():
 
 @pytest.mark.parametrize("mirror", [False, True])
 def test_a_stack_holds_a_source_as_its_exposures_do(mirror):
-    scene = small_scene(exposures=6, rotation=4, mirror=mirror, north_offset=50)
-    planted, (stack,) = scene.plus([flat_source(scene, 5 + 12j, 1)]), stack_exposures(scene, smear=1)
+    scene = small_scene(exposures=6, rotation=3, mirror=mirror, north_offset=50)
+    planted, (stack,) = scene.plus([flat_source(scene, 5 + 12j, 1)]), stack_exposures(scene)
     light = stack.image(scene.obs, planted.added) - stack.image(scene.obs, ())
     np.testing.assert_allclose(light, (planted.data() - scene.obs.data).mean(0), atol=3e-3)
 

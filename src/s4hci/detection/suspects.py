@@ -52,7 +52,7 @@ def take_out_sources(model: Model, scene: Scene, spectra: np.ndarray) -> tuple[L
 
 def suspicious(noise: RingNoise, separation: np.ndarray) -> np.ndarray:
     """The S/N from which a peak is taken out: lower near the star, where a model soon learns a source."""
-    return np.interp(profile_at(noise.freedom, separation), (70, 170), (2.8, 3.6))
+    return np.interp(profile_at(noise.freedom, separation), (70, 170, 300, 500), (2.8, 3.6, 3.7, 4.5))
 
 
 def leftovers(gauge: Look, suspects: Sequence[Suspect]) -> np.ndarray:

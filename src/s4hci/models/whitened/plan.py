@@ -66,7 +66,13 @@ class Plan:
 
         speckles = law.stabilise((images[0] / levels)[:, common][:, ::3])
         trends = speckle_trends(_less_halo(speckles, np.abs(places)[common][::3]), live)
-        sites = each(lambda zone: Site(zone, Infill.of(zone.weights, trends)), zones(frame))
+        light = (images[0] / levels * usable).sum(0) / np.maximum(usable.sum(0), 1)
+
+        def site(zone: Zone) -> Site:
+            level = float(np.median(zone.sampler(light.astype("f4"))).clip(0))
+            return Site(zone, Infill.of(zone.weights, trends), level)
+
+        sites = each(site, zones(frame))
         plan = cls(stacks, patch, frame, levels, law, sites)
         if not plan.sites:
             raise InputError("No part of the field is seen in enough channels to search; give larger frames.")
@@ -103,8 +109,8 @@ class Plan:
         weights = np.array([stack.weights.sum() for stack in self.stacks])
         return weights / weights.mean()
 
-    def law_in(self, zone: Zone, scene: Scene) -> NoiseLaw:
-        """The law, with its floor raised above any source that has been taken out of this zone.
+    def law_in(self, zone: Zone, scene: Scene, level: float) -> NoiseLaw:
+        """The law, with its floor raised above any source taken out that rivals the zone's `level` of light.
 
         The filter is then linear in that source's flux, so that its fit converges; and the dark place
         that a speckle leaves when it is mistaken for a source gets no great weight.
@@ -113,7 +119,7 @@ class Plan:
         peaks, floor = scene.obs.psf.max((1, 2)) / self.levels.ravel(), self.law.floor
         for source in scene.added:
             near = self.frame.near(source.offset, zone.radii, 1.0)
-            floor = max(floor, ABOVE_SOURCES * (-source.contrast * peaks)[near].max(initial=0))
+            floor = max(floor, ABOVE_SOURCES * (-source.contrast * peaks)[near].max(initial=0) - level / 3)
         return NoiseLaw(float(floor))
 
     def image(self, scene: Scene, stack: Stack, stacks: int | None = None) -> Array:

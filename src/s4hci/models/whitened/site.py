@@ -16,8 +16,11 @@ from s4hci.models.whitened.zone import Zone
 
 @dataclass(frozen=True, eq=False)
 class Site:
+    """`level` is the typical light, and `library` gives the other stars' speckles under a noise law."""
+
     zone: Zone
     infill: Infill | None
+    level: float
     library: Callable[[NoiseLaw], Library] | None = None
 
     @cached_property

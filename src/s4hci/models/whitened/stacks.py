@@ -12,7 +12,8 @@ from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
 from s4hci.observation import Observation
 from s4hci.prepare.scene import Scene
 
-SMEAR = 0.3  # of a resolution element: how far a companion at the outermost separation may move in a stack
+SMEAR = (0.3, 0.6)  # lambda/D that a companion at the outermost separation may move in a stack
+AMPLE_FRAMES = 1000  # stacks times channels, beyond which the greater smear is allowed
 MOST_STACKS = 120  # the cost of each sample grows with their number
 TOLERATED = 2.0  # an exposure loses weight once its variance is this many times the median
 
@@ -60,12 +61,14 @@ class Stack:
         return cube
 
 
-def stack_exposures(scene: Scene, smear: float = SMEAR) -> list[Stack]:
+def stack_exposures(scene: Scene) -> list[Stack]:
     """The usable exposures, grouped by angle. Without field rotation they make one stack."""
     weights = exposure_weights(scene.obs)
     live = np.flatnonzero(weights)
     angles = np.unwrap(scene.obs.rotations, period=360)
-    width = max(np.degrees(smear * scene.fwhm / scene.separations[1]), np.ptp(angles) / MOST_STACKS)
+    sweep, element = np.ptp(angles), np.degrees(scene.fwhm / scene.separations[1])
+    affordable = sweep * len(scene.resolution) / AMPLE_FRAMES
+    width = max(np.clip(affordable, *np.multiply(SMEAR, element)), sweep / MOST_STACKS)
     groups: list[list[int]] = []
     for exposure in live[np.argsort(angles[live], kind="stable")]:
         if not groups or angles[exposure] - angles[groups[-1][0]] > width:

@@ -33,8 +33,8 @@ class Whitening:
     def fit(cls, plan: Plan, site: Site, cube: Array, scene: Scene) -> tuple["Whitening", Array]:
         """The map, and the data's coefficients that it was learnt from."""
         xp, zone = array_namespace(cube), site.zone
-        law = plan.law_in(zone, scene)
         light = zone.sampler.leading(cube)
+        law = plan.law_in(zone, scene, site.level)
         slope = law.slope(xp.mean(light, axis=2, keepdims=True)) * zone.weights[:, :, None, :]
         depths = xp.asarray(np.sqrt(plan.weights, dtype="f4")[:, None])
         values = site.speckles(light, law, depths)
@@ -48,8 +48,8 @@ class Whitening:
 
     def __call__(self, values: Array) -> Array:
         """The inverse covariance, times a little more of the stabilised light."""
-        for step in filter(None, (self.infill, self.flow)):
-            values = step(values)
+        for step in self.infill, self.flow:
+            values = step(values) if step else values
         return self._back(self.precision(self.zone.analyse(values)))
 
     def evidence(self, samples: Array) -> tuple[Array, Array]:
