@@ -23,6 +23,7 @@ from s4hci.prepare.scene import Scene
 
 SMEAR = 0.5  # lambda/D that a companion may move, at the outermost separation, in exposures that are averaged
 COVER = 0.8  # the share of a frame's usable pixels in a zone that its references must have too
+BLOCK = 1024  # pixels of every frame that are taken at once, so that they stay in the cache
 SURROUND = 0.5  # lambda/D: the sigma of the surroundings that the matched filter takes off
 
 
@@ -111,41 +112,47 @@ def subtract(
     """
     obs, radius = scene.obs, np.abs(scene.offsets)
     frames, usable, angles, shares = _averaged_exposures(scene)
-    frames = (frames - _ring_mean(frames * usable, usable, radius, 0.5)) * (usable > 0)
+    frames -= _ring_mean(frames * usable, usable, radius, 0.5)
+    frames *= usable > 0
     searched = (radius > scene.separations[0] - 1) & (radius < scene.separations[1] + 1)
-    level = np.sqrt(np.mean(np.square(frames[..., searched], dtype=float), (0, 2))).astype("f4")[
-        :, None, None
-    ]
+    level = np.sqrt(np.mean([np.square(cube[:, searched], dtype=float).mean(1) for cube in frames], 0))
+    level = level.astype("f4")[:, None, None]
 
     zoom = obs.wavelengths / obs.wavelengths.mean()
     inner = max(scene.separations[0] - 1.5 * scene.fwhm, obs.mask_radius or 0) / zoom.max()
     outer = (scene.separations[1] + 1.5 * scene.fwhm) / zoom.min()
     size = 2 * int(outer + margin * scene.fwhm) + 3
     there = rescale(frames.shape, obs.center, zoom, size)
-    aligned = there(ratio(frames, level)).reshape(-1, size * size)
-    known = (there((usable > 0).astype("f4")) > 0.5).reshape(aligned.shape)
-
-    places = (
-        np.exp(-1j * np.radians(angles))[:, None] / zoom
-    ).ravel()  # of a companion, per pixel of separation
-    motion = np.abs(1 - places / places[:, None]) / scene.fwhm
-    residuals = np.zeros_like(aligned)
-
-    def clean(zone: tuple[float, np.ndarray, np.ndarray]) -> bool:
-        middle, pixels, fitted = zone
-        seen, training = known[:, fitted].astype("f4"), aligned[:, fitted].astype(float)
-        gram, shared = training @ training.T, seen @ seen.T
-        serves = (shared >= COVER * shared.diagonal()[:, None]) & (shared > 0) & (gram.diagonal() > 0)
-        mixing = coefficients(Zone(gram, np.where(serves, middle * motion, -1.0)))
-        residuals[:, pixels] = (aligned[:, pixels] - mixing.astype("f4") @ aligned[:, pixels]) * known[
-            :, pixels
-        ]
-        return bool(mixing.any())
+    aligned = np.empty((*frames.shape[:2], size, size), "f4")
+    for exposure, cube in enumerate(frames):
+        aligned[exposure] = there(ratio(cube, level))
+    aligned = aligned.reshape(-1, size * size)
 
     name, unit = type(model).__name__, scene.fwhm
-    zones = _zones(size, inner, outer, width * unit, area * unit**2, margin * unit)
+    zones = list(_zones(size, inner, outer, width * unit, area * unit**2, margin * unit))
+    if (key := ("zones", width, area, margin)) not in scene.memo:
+        known = np.concatenate([there((cube > 0).astype("f4")) > 0.5 for cube in usable])
+        known = known.reshape(aligned.shape)
+        scene.memo[key] = known, each(lambda zone: _covering(known.take(zone[2], 1)), zones)
+    known, covering = scene.memo[key]
+    # A companion's places, per pixel of separation.
+    places = (np.exp(-1j * np.radians(angles))[:, None] / zoom).ravel()
+    motion = np.abs(1 - places / places[:, None]) / scene.fwhm
+    residuals = np.zeros(aligned.shape, "f4")
+
+    def clean(index: int) -> bool:
+        middle, pixels, fitted = zones[index]
+        blocks = (aligned.take(part, 1).astype(float) for part in _parts(fitted))
+        gram = sum((block @ block.T for block in blocks), np.zeros(motion.shape))
+        serves = np.unpackbits(covering[index], 1, len(gram)).view(bool) & (gram.diagonal() > 0)
+        mixing = coefficients(Zone(gram, np.where(serves, middle * motion, -1.0))).astype("f4")
+        for part in _parts(pixels):
+            values = aligned.take(part, 1)
+            residuals[:, part] = (values - mixing @ values) * known.take(part, 1)
+        return bool(mixing.any())
+
     notes = [f"{name} does not use reference stars."] * bool(scene.references)
-    if not any(each(clean, zones, f"Fitting {name}")):
+    if not any(each(clean, range(len(zones)), f"Fitting {name}")):
         notes.append(
             f"A companion moves too little between frames for {name}, so only the halo was subtracted."
         )
@@ -161,9 +168,21 @@ def subtract(
     ):
         to_sky = rotation(radius.shape, obs.center, angle, obs.mirror)
         images += share * to_sky(back(cube) * seen)
-        cover += share * to_sky(seen)
-    cover *= cover > 0.1
+        if "cover" not in scene.memo:
+            cover += share * to_sky(seen)
+    cover = scene.memo.setdefault("cover", cover * (cover > 0.1))
     return DifferentialFilter(model, scene, ratio(images, cover) * level, cover, tuple(notes))
+
+
+def _parts(pixels: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(pixels, len(pixels) // BLOCK + 1)
+
+
+def _covering(known: np.ndarray) -> np.ndarray:
+    """(frame, frame), as packed bits: whether the second has enough of the first's known pixels."""
+    seen = known.astype("f4")
+    shared = seen @ seen.T
+    return np.packbits((shared >= COVER * shared.diagonal()[:, None]) & (shared > 0), 1)
 
 
 def _averaged_exposures(scene: Scene) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
