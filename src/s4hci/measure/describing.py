@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from astropy.nddata import extract_array
 
 from s4hci.companion import Source
 from s4hci.detection import DETECTION_LEVEL, Look, Search
@@ -15,6 +14,7 @@ from s4hci.geometry import to_polar
 from s4hci.measure.equations import NEAR
 from s4hci.measure.fitting import Estimate, fit_sources
 from s4hci.measure.measurement import Measurement
+from s4hci.prepare.images import square
 
 MATCH = 1.0  # resolution elements, within which a detection is the source that was asked for
 BESIDE = 2.0  # and within which the search cannot be trusted to part two sources
@@ -155,7 +155,7 @@ def _pictures(look: Look, estimates: Sequence[Estimate], peaks: Sequence[Peak]) 
     nudges = [Source(e.source.offset, share * e.source.contrast) for e in estimates]
     left = look.filter.residual()
     light = (look.model.fit(look.scene.plus(nudges)).residual() - left) / share
-    size, pictures = 2 * round(CUT_OUT * look.scene.fwhm) + 1, []
+    reach, pictures = round(CUT_OUT * look.scene.fwhm), []
     for estimate, peak in zip(estimates, peaks, strict=True):
         x, y = np.rint(look.pixel(estimate.source.offset)).astype(int)
         shown = look.scene.searched | (np.abs(look.scene.offsets - estimate.source.offset) < look.scene.fwhm)
@@ -165,8 +165,8 @@ def _pictures(look: Look, estimates: Sequence[Estimate], peaks: Sequence[Peak]) 
         signal = look.spectra[peak.template].clip(0) * star * estimate.live
         weights = np.divide(signal, noise, np.zeros_like(noise), where=noise > 0)
         images = (np.tensordot(weights / (weights @ star or 1), cube, 1) for cube in (light, left))
-        model, residual = (extract_array(np.where(shown, i, np.nan), (size, size), (y, x)) for i in images)
-        corner = np.array([x, y]) - size // 2
+        model, residual = (square(np.where(shown, i, np.nan), x, y, reach) for i in images)
+        corner = np.array([x, y]) - reach
         pictures.append({"data": model + residual, "model": model, "residual": residual, "corner": corner})
     return pictures
 

@@ -18,6 +18,12 @@ def ratio(top: Any, bottom: Any) -> np.ndarray:
     return top / np.where(bottom == 0, np.inf, bottom)
 
 
+def square(image: np.ndarray, x: int, y: int, reach: int) -> np.ndarray:
+    """The pixels within `reach` of one along each axis; NaN beyond the image."""
+    padded = np.pad(image, 2 * reach, constant_values=np.nan)  # the pixel itself may be just beyond it
+    return padded[y + reach : y + 3 * reach + 1, x + reach : x + 3 * reach + 1].copy()
+
+
 def quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
     """(share, ...): along the last axis, passing over NaN; NaN where there is nothing else."""
     ordered = np.sort(values, -1).reshape(-1, values.shape[-1])

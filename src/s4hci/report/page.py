@@ -14,6 +14,7 @@ from PIL import Image
 
 from s4hci.detection import DETECTION_LEVEL, Detection
 from s4hci.measure.measurement import Measurement
+from s4hci.prepare.images import square
 from s4hci.report import text
 from s4hci.report.figures import plot, png
 from s4hci.report.figures.maps import balanced, stretch
@@ -127,7 +128,7 @@ def _channels(result: Result) -> dict[str, Any]:
     side, (x, y) = 2 * reach + 1, np.rint(found.center).astype(int)
 
     def cropped(image: np.ndarray) -> np.ndarray:
-        return np.pad(image, reach, constant_values=np.nan)[y : y + side, x : x + side]
+        return square(image, x, y, reach)
 
     frames = [
         {

@@ -17,6 +17,7 @@ from s4hci.detection.noise import profile_at
 from s4hci.detection.peaks import summit, values_at
 from s4hci.detection.search import Peak
 from s4hci.models.protocol import Filter
+from s4hci.prepare.images import square
 from s4hci.prepare.scene import Scene
 
 PASSED, DOUBTFUL, OPEN = "passed", "doubtful", "inconclusive"
@@ -86,8 +87,7 @@ class View:
 
     def cut_out(self, image: np.ndarray, scene: Scene) -> np.ndarray:
         reach, (x, y) = round(CUT_OUT * scene.fwhm), np.rint(self.pixel).astype(int)
-        padded = np.pad(np.where(scene.searched, image, np.nan), reach, constant_values=np.nan)
-        return padded[y : y + 2 * reach + 1, x : x + 2 * reach + 1].astype("f4")
+        return square(np.where(scene.searched, image, np.nan), x, y, reach).astype("f4")
 
 
 def vet(found: Detection, whole: Filter) -> tuple[Vetting, ...]:
