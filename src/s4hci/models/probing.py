@@ -11,7 +11,8 @@ from s4hci.prepare.scene import Scene
 PROBES = (6, 20)  # for each template: the fewest, and the most
 CROWDING = 2.5  # resolution elements between probes round the innermost ring
 GOLDEN_TURN = np.pi * (3 - np.sqrt(5))
-FAINTNESS = 0.003  # a probe's peak, over the speckles' scatter round its ring
+FAINTNESS = 0.002  # a probe's peak, over the speckles' scatter round its ring
+EDGE_BOOST = 15.0
 SMOOTHING = 0.2  # in `_depth`: the width over which probes are averaged
 
 
@@ -37,6 +38,8 @@ def probed_response(
     kinds, signs = turn % len(spectra), 1 - 2 * (turn // len(spectra) % 2)
     image = obs.data[:: -(-len(obs.data) // 3)].sum(1)
     scatter = np.array([image[:, np.abs(radius - r) < 1].std(1).max() for r in np.abs(places)])
+    # By the inner edge a filter passes little, and a probe must be brighter to show.
+    scatter *= 1 + EDGE_BOOST * (scene.fwhm / np.exp(_depth(scene, np.abs(places)))) ** 2
     flux = signs * FAINTNESS * scatter / np.abs(spectra @ obs.psf.max((1, 2)))[kinds]
     probes = [Source(place, f * spectra[kind]) for place, f, kind in zip(places, flux, kinds, strict=True)]
     change = np.tensordot(spectra, model.fit(scene.plus(probes)).scores - scores, 1)[kinds, rows, columns]
