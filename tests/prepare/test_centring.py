@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from s4hci import InputError, Observation
+from s4hci import InputError, Observation, simulate
 from s4hci.prepare import find_star
 
 CROSS = np.array([1, 1j])
@@ -109,3 +109,10 @@ def test_real_charis_cube(kappa_and):
 
 def test_real_sequence_at_one_wavelength(beta_pic):
     assert np.hypot(*(find_star(beta_pic).center.mean((0, 1)) - (51.1, 51.0))) < 0.3
+
+
+@pytest.mark.parametrize(("size", "seed"), [(55, 0), (55, 1), (61, 1), (71, 2)])
+def test_small_frames_without_spots_are_not_centred_on_a_chance_symmetry(size, seed):
+    obs = simulate("charis", seed, exposures=4, channels=8, size=size, spots=False, center_error=0)
+    found = find_star(obs.replace(center=None))
+    assert np.hypot(*(found.center.mean((0, 1)) - obs.center)) < min(0.35, 2 * found.error)

@@ -14,6 +14,7 @@ from s4hci.prepare.glance import frames, typical
 from s4hci.prepare.images import as_pairs, blur, quantile, ratio, spread
 
 CONVINCING = 7.0  # a correlation's peak over its scatter; chance gives about 4
+SURE = 20.0  # the same, beyond which point symmetry is trusted before the expansion
 WORST = 1.0  # pixels of error, beyond which a centre is refused
 STAGE = "Finding the star"
 ASYMMETRY = 0.05  # pixels by which speckles pinned to the diffraction rings mislead
@@ -73,11 +74,18 @@ def _from_frames(obs: Observation) -> Centring | None:
     wavelengths, cube = obs.wavelengths[channels], frames(obs, first, channels)
     textures = speckles.texture(cube)
     start, significance = speckles.symmetry(textures)
-    if symmetric := significance > CONVINCING:
+    expanding, symmetric = _expansion(textures, wavelengths, cube), significance > CONVINCING
+    # A small frame holds few speckles, and they can pair up about a wrong point.
+    if expanding and (
+        math.dist(start, expanding[0]) > max(WORST, 5 * expanding[1])
+        or (significance < SURE and expanding[1] < WORST / 3)
+    ):
+        symmetric = False
+    if symmetric:
         wedges = speckles.quadrants(cube.shape, start)
         error = _error_of_mean([speckles.symmetry_near(textures, start, wedge).mean(0) for wedge in wedges])
         error = float(np.hypot(error, ASYMMETRY))
-    elif expanding := _expansion(textures, wavelengths, cube):
+    elif expanding:
         start, error = expanding
     else:
         return None
