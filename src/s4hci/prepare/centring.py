@@ -75,12 +75,8 @@ def _from_frames(obs: Observation) -> Centring | None:
     textures = speckles.texture(cube)
     start, significance = speckles.symmetry(textures)
     expanding, symmetric = _expansion(textures, wavelengths, cube), significance > CONVINCING
-    # A small frame holds few speckles, and they can pair up about a wrong point.
-    if expanding and (
-        math.dist(start, expanding[0]) > max(WORST, 5 * expanding[1])
-        or (significance < SURE and expanding[1] < WORST / 3)
-    ):
-        symmetric = False
+    if expanding and math.dist(start, expanding[0]) > max(WORST, 5 * expanding[1]):
+        symmetric = False  # a small frame holds few speckles, and they can pair up about a wrong point
     if symmetric:
         wedges = speckles.quadrants(cube.shape, start)
         error = _error_of_mean([speckles.symmetry_near(textures, start, wedge).mean(0) for wedge in wedges])
@@ -98,6 +94,8 @@ def _from_frames(obs: Observation) -> Centring | None:
                 return found
             gap = (speckles.symmetry_near(textures, start) - found.center[first, channels]).mean(0)
             return _weighed_against(found, gap, error)
+    if expanding and significance < SURE and expanding[1] < WORST / 3:
+        (start, error), symmetric = expanding, False
     return _from_speckles(obs, channels, textures, start, error, symmetric)
 
 
