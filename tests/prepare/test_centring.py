@@ -116,3 +116,11 @@ def test_small_frames_without_spots_are_not_centred_on_a_chance_symmetry(size, s
     obs = simulate("charis", seed, exposures=4, channels=8, size=size, spots=False, center_error=0)
     found = find_star(obs.replace(center=None))
     assert np.hypot(*(found.center.mean((0, 1)) - obs.center)) < min(0.35, 2 * found.error)
+
+
+def test_a_chance_cross_of_speckles_does_not_oust_a_bright_pair_of_spots(build):
+    sky = build(
+        42, 3, shape=(100, 112), star=(56, 50), spots=10 * CROSS[:1] + 0j, drift=(0.8, -0.5), jitter=0.5
+    )
+    found, worst = miss(sky)
+    assert found.method == "two satellite spots" and worst < 0.1

@@ -92,8 +92,8 @@ def _chosen(found: list[tuple[complex, float]]) -> np.ndarray:
     crosses = [
         (first, second)
         for index, (first, _) in enumerate(found)
-        for second, _ in found[index + 1 :]
-        if _square(first, second)
+        for second, height in found[index + 1 :]
+        if _square(first, second) and height > 0.3 * found[0][1]  # or faint speckles would oust a bright pair
     ]
     alone = [place for place, height in found if height > ALONE]
     main = list(crosses[0]) if crosses else alone[:1]
