@@ -35,7 +35,7 @@ def peaks(found: Any) -> None:
     """The verdict on a `Detection`, and its ranked peaks."""
     say(f"{found.name + ': ' if found.name else ''}{verdict(found)}.")
     say()
-    table(peak_rows(found))
+    table(peak_rows(found)[: len(found.detections) + 10])
     say(f"A detection (*) has a false-alarm probability below 0.01, here from {found.threshold:.1f} sigma.")
 
 

@@ -74,4 +74,4 @@ def _center(obs: Observation) -> str:
 
 def _flux(obs: Observation) -> str:
     known = not obs.relative and (obs.psf is not None or obs.spot_ratio is not None)
-    return "known" if known else "unknown: fluxes are relative"
+    return "known, if the PSF or spots are in the data's units" if known else "unknown: fluxes are relative"
