@@ -14,6 +14,7 @@ from s4hci.geometry import to_polar
 from s4hci.measure.equations import NEAR
 from s4hci.measure.fitting import Estimate, fit_sources
 from s4hci.measure.measurement import Measurement
+from s4hci.models.protocol import Model
 from s4hci.prepare.images import square
 
 MATCH = 1.0  # resolution elements, within which a detection is the source that was asked for
@@ -25,11 +26,15 @@ CUT_OUT = 4.0  # resolution elements: the half-width of the pictures
 
 
 def measure(
-    search: Search, places: Sequence[complex], systematics: dict[str, float], provenance: dict[str, str]
+    model: Model,
+    search: Search,
+    places: Sequence[complex],
+    systematics: dict[str, float],
+    provenance: dict[str, str],
 ) -> list[Measurement]:
-    """A measurement for each offset from the star."""
+    """A measurement for each offset from the star, by a model that keeps every channel apart."""
     scene, obs = search.scene, search.scene.obs
-    look, estimates, peaks = _fit(search, places)
+    look, estimates, peaks = _fit(model, search, places)
     assert obs.psf is not None
     measurements = []
     pictures = _pictures(look, estimates, peaks)
@@ -67,7 +72,7 @@ def measure(
     return measurements
 
 
-def _fit(search: Search, places: Sequence[complex]) -> tuple[Look, list[Estimate], list[Peak]]:
+def _fit(model: Model, search: Search, places: Sequence[complex]) -> tuple[Look, list[Estimate], list[Peak]]:
     """Detections near the places are fitted with them, and the rest are taken out as the search left them."""
     fwhm, detections = search.scene.fwhm, _detections(search)
     matches = _matches(places, detections, MATCH * fwhm)
@@ -76,7 +81,7 @@ def _fit(search: Search, places: Sequence[complex]) -> tuple[Look, list[Estimate
     held = [source for source in others if source not in close]
     starts = _starts(search, places, matches)
     moves = [peak is not None for peak in matches] + [True] * len(close)
-    look, estimates = fit_sources(search, starts + close, moves, held)
+    look, estimates = fit_sources(model, search, starts + close, moves, held)
 
     peaks = [
         peak or _forced(search, estimate, detections)
@@ -84,7 +89,7 @@ def _fit(search: Search, places: Sequence[complex]) -> tuple[Look, list[Estimate
     ]
     shown = [_detected(peak) for peak in peaks] + [True] * len(close)
     if shown != moves:
-        look, estimates = fit_sources(search, [estimate.source for estimate in estimates], shown, held)
+        look, estimates = fit_sources(model, search, [estimate.source for estimate in estimates], shown, held)
     return look, estimates[: len(places)], peaks
 
 

@@ -1,7 +1,6 @@
 """`characterize`."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from astropy.table import Row, Table
 
 from s4hci.companion import Companion
 from s4hci.compute import Progress, using
-from s4hci.detection import Detection, Look, Search, search
+from s4hci.detection import Detection, Search, search
 from s4hci.errors import InputError
 from s4hci.measure.bands import binning
 from s4hci.measure.describing import measure
@@ -66,27 +65,18 @@ def characterize(
         places = [_place(one, scene) for one in (candidate if several else [candidate])]
         _require_apart(places, scene.fwhm)
         errors = systematic_errors(scene.obs, systematics)
-        results: list[Measurement] = measure(_search(scene, earlier), places, *errors) if places else []
+        model = WhitenedS4(bin_channels=False)
+        results = measure(model, _search(scene, earlier), places, *errors) if places else []
     results = [one if bins is None else one.binned(bins) for one in results]
     return results if several else results[0]
 
 
 def _search(scene: Scene, earlier: Search | None) -> Search:
-    """A search with every channel apart, from the earlier one's sources if that was of the same scene."""
-    model = WhitenedS4(bin_channels=False)
-    if (
-        earlier is None
-        or not isinstance(earlier.look.model, WhitenedS4)
-        or not _alike(scene.obs, earlier.scene.obs)
-    ):
-        quick = WhitenedS4()
-        earlier = search(quick, scene, template_bank(quick.default_templates, scene.obs))
-    # The earlier scene is the same, but for any reference stars, which serve here too.
-    scene, look = earlier.scene, earlier.look
-    sources = [-source for source in look.scene.added]
-    return replace(
-        earlier, scene=scene, look=replace(Look.at(model, scene, look.spectra, sources), empty=look.empty)
-    )
+    """By the default method: the earlier one, if it is of the same scene but for any reference stars."""
+    if earlier and isinstance(earlier.look.model, WhitenedS4) and _alike(scene.obs, earlier.scene.obs):
+        return earlier
+    model = WhitenedS4()
+    return search(model, scene, template_bank(model.default_templates, scene.obs))
 
 
 def _alike(one: Observation, other: Observation) -> bool:
