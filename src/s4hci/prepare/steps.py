@@ -197,5 +197,7 @@ def _cautions(obs: Observation, farthest: float, fwhm: float) -> list[str]:
             "The star's flux is unknown, so contrasts are relative to the PSF that stands in for it."
         )
     elif obs.provenance["psf"].startswith(FROM_SPOTS):
-        notes.append("The star's flux comes from the satellite spots, which speckles can bias by a fifth.")
+        notes.append(
+            "The star's flux comes from the satellite spots, which speckles can bias by a fifth or more."
+        )
     return notes
