@@ -10,6 +10,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib import patheffects, ticker
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -50,10 +51,13 @@ def styled() -> Iterator[None]:
 
 
 def png(figure: Figure, dpi: int = 150) -> bytes:
-    buffer = BytesIO()
+    """Straight from the canvas: `savefig` draws a figure with a layout engine twice."""
+    buffer, own = BytesIO(), figure.dpi
+    figure.set_dpi(dpi)
     with styled():
         stamp = {"Software": STAMP}
-        figure.savefig(buffer, format="png", dpi=dpi, metadata=stamp, pil_kwargs={"compress_level": 3})
+        FigureCanvasAgg(figure).print_png(buffer, metadata=stamp, pil_kwargs={"compress_level": 3})
+    figure.set_dpi(own)
     return buffer.getvalue()
 
 
