@@ -50,16 +50,9 @@ def raw_sources(scene: Scene) -> list[RawSource]:
 
 def _fullest(scene: Scene) -> np.ndarray:
     """A few exposures from across the sequence, of those with the least masked."""
-    losses = np.array([1 - _usable(scene, n)[:, ::8, ::8].mean() for n in range(len(scene.obs.data))])
+    losses = np.array([1 - scene.usable(n)[:, ::8, ::8].mean() for n in range(len(scene.obs.data))])
     best = np.flatnonzero(losses < losses.min() + 0.1)
     return best[:: -(-len(best) // EXPOSURES)]
-
-
-def _usable(scene: Scene, exposure: int) -> np.ndarray:
-    mask = scene.obs.mask
-    return np.broadcast_to(
-        True if mask is None else ~mask[min(exposure, len(mask) - 1)], scene.obs.data.shape[1:]
-    )
 
 
 def _wings(distance: float) -> float:
@@ -69,7 +62,7 @@ def _wings(distance: float) -> float:
 
 def _highest(scene: Scene, exposure: int, known: list[complex]) -> tuple[complex, float, float]:
     """The place on the sky that most stands out in one exposure, its height, and its significance."""
-    obs, usable, separation = scene.obs, _usable(scene, exposure), np.abs(scene.offsets)
+    obs, usable, separation = scene.obs, scene.usable(exposure), np.abs(scene.offsets)
     turn = to_detector(1, obs.rotations[exposure], False)
     image = ndimage.gaussian_filter((scene.exposure(exposure) * usable).sum(0), 0.3 * scene.fwhm)[None]
     sky = to_detector(scene.offsets / turn, 0, obs.mirror)
@@ -92,7 +85,7 @@ def _highest(scene: Scene, exposure: int, known: list[complex]) -> tuple[complex
 
 def _photometry(scene: Scene, exposure: int, offset: complex) -> np.ndarray:
     """Per channel, the contrast that best fits what stands above the median of the ring."""
-    cube, usable = scene.exposure(exposure), _usable(scene, exposure)
+    cube, usable = scene.exposure(exposure), scene.usable(exposure)
     light, ring = np.zeros_like(cube), np.abs(np.abs(scene.offsets) - abs(offset)) < 1
     add_light(light, scene.obs, exposure, [Source(offset, np.ones(len(cube)))])
     lit = light.any(0)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -101,7 +102,9 @@ class SpeckleFrame:
         jitter from channel to channel looks like a companion.
         """
         channels, axis = len(images), np.arange(self.size, dtype="f4") - (self.size - 1) / 2
-        images = _contrasts(images, usable, np.hypot(axis, axis[:, None]))
+        roots = np.sqrt(np.maximum(images, 0) + 0.1).reshape(channels, -1)
+        levels = halo(roots, np.hypot(axis, axis[:, None]).ravel(), usable.reshape(channels, -1))
+        images = (roots / levels - 1).reshape(images.shape)
         pattern = (images * usable).sum(0) / np.maximum(usable.sum(0), 1)
         along_y, along_x = (
             ndimage.correlate1d(pattern, [1 / 12, -2 / 3, 0, 2 / 3, -1 / 12], a) for a in (0, 1)
@@ -134,13 +137,12 @@ def _steadiness(variance: np.ndarray, masked: np.ndarray, fwhm: float) -> np.nda
     return np.where(usable, np.exp(np.minimum(around + np.log(np.float32(10)) - logs, 0)), 1)
 
 
-def _contrasts(images: np.ndarray, usable: np.ndarray, radius: np.ndarray) -> np.ndarray:
-    """The speckles in (channel, y, x) images, less the halo and evened out over radius."""
-    ring = np.rint(radius).astype(int).ravel()
-    members = sparse.csr_matrix((np.ones(ring.size, "f4"), (ring, np.arange(ring.size))))
-    roots = np.sqrt(np.maximum(images, 0) + 0.1)
-    counts, sums = (
-        members @ part.reshape(len(images), -1).T for part in (usable.astype("f4"), roots * usable)
+def halo(values: np.ndarray, radii: np.ndarray, usable: Any = True) -> np.ndarray:
+    """(channel, pixel): the mean of the usable values in each pixel's ring, or 1 where there are none."""
+    ring = np.rint(radii).astype(int)
+    members = sparse.csr_matrix(
+        (np.ones(len(ring), "f4"), (ring, np.arange(len(ring)))), (ring.max(initial=0) + 1, len(ring))
     )
-    halo = np.where(counts > 0, sums / np.maximum(counts, 1), 1).T
-    return roots / halo[:, ring].reshape(images.shape) - 1
+    weights = np.broadcast_to(usable, values.shape).astype("f4")
+    counts, sums = members @ weights.T, members @ (values * weights).T
+    return np.where(counts > 0, sums / np.maximum(counts, 1), 1).T[:, ring]

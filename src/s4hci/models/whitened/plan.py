@@ -11,7 +11,7 @@ from scipy import sparse
 from s4hci.compute import Array, current, each, to_device, to_host
 from s4hci.errors import InputError
 from s4hci.geometry import Sampler, Separable, offsets
-from s4hci.models.whitened.frame import SpeckleFrame
+from s4hci.models.whitened.frame import SpeckleFrame, halo
 from s4hci.models.whitened.library import conditions_likeness
 from s4hci.models.whitened.local import Infill, speckle_trends
 from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
@@ -65,7 +65,7 @@ class Plan:
         law = NoiseLaw.fit(frames, np.abs(places)[common])
 
         speckles = law.stabilise((images[0] / levels)[:, common][:, ::3])
-        trends = speckle_trends(_less_halo(speckles, np.abs(places)[common][::3]), live)
+        trends = speckle_trends(speckles - halo(speckles, np.abs(places)[common][::3]), live)
         light = (images[0] / levels * usable).sum(0) / np.maximum(usable.sum(0), 1)
 
         def site(zone: Zone) -> Site:
@@ -76,18 +76,18 @@ class Plan:
         plan = cls(stacks, patch, frame, levels, law, sites)
         if not plan.sites:
             raise InputError("No part of the field is seen in enough channels to search; give larger frames.")
-        if not scene.references:
-            return plan
+        return plan._with_references(scene, usable, common) if scene.references else plan
 
+    def _with_references(self, scene: Scene, usable: np.ndarray, common: np.ndarray) -> "Plan":
         def mean_image(star: Scene) -> Array:
             parts = stack_exposures(star)
-            image = sum(float(part.weights.sum()) * plan.image(star, part, len(parts)) for part in parts)
-            zoomed = to_host(frame.zoom(image))
+            image = sum(float(part.weights.sum()) * self.image(star, part, len(parts)) for part in parts)
+            zoomed = to_host(self.frame.zoom(image))
             return zoomed / _levels(zoomed, usable, common)
 
         stars = to_device(np.moveaxis(np.array(each(mean_image, scene.references)), (0, 1), (2, 3)).copy())
-        likeness = np.array([conditions_likeness(obs, other.obs) for other in scene.references])
-        return replace(plan, sites=each(lambda site: site.with_references(stars, likeness), plan.sites))
+        likeness = np.array([conditions_likeness(scene.obs, other.obs) for other in scene.references])
+        return replace(self, sites=each(lambda site: site.with_references(stars, likeness), self.sites))
 
     @cached_property
     def gather(self) -> Sampler:
@@ -156,10 +156,3 @@ def _levels(images: np.ndarray, usable: np.ndarray, common: np.ndarray) -> np.nd
     where = usable & common if common.sum() > 100 else usable
     levels = (np.abs(images) * where).sum((1, 2)) / np.maximum(where.sum((1, 2)), 1)
     return np.where(levels > 0, levels, levels.max() or 1).astype("f4")[:, None, None]
-
-
-def _less_halo(values: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    """(channel, pixel), less each ring's mean."""
-    rings = np.unique(np.rint(radii), return_inverse=True)[1]
-    members = (rings == np.arange(rings.max(initial=0) + 1)[:, None]).astype("f4")
-    return values - (values @ members.T / np.maximum(members.sum(1), 1))[:, rings]
