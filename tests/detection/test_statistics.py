@@ -86,4 +86,5 @@ def test_heavy_tails_raise_the_threshold():
     assert 4.2 < alarms[0].threshold() < 5.6
     assert alarms[1].threshold() > alarms[0].threshold() + 0.5
     assert alarms[1].probability(alarms[1].threshold(0.03)) == pytest.approx(0.03)
+    assert max(alarm.probability(0.0) for alarm in alarms) <= 1
     assert np.all(np.diff(alarms[0].probability(np.linspace(0, 50, 200))) <= 0)

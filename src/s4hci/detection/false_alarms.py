@@ -47,7 +47,7 @@ class FalseAlarms:
         # A template adds the peaks that the one most like it has not already counted.
         novel = special.erf(gaussian[..., None] * np.tan(np.arccos(self.likeness) / 2) / 2**0.5)
         peaks = (novel @ self.resels) * gaussian * np.exp(-(gaussian**2) / 2) / (2 * np.pi) ** 1.5
-        return np.maximum(-np.expm1(-np.maximum(peaks, tail)) @ self.belief, LEAST_PROBABILITY)
+        return np.clip(-np.expm1(-np.maximum(peaks, tail)) @ self.belief, LEAST_PROBABILITY, 1)
 
     def threshold(self, probability: float = DETECTION_LEVEL) -> float:
         """The significance that has this false-alarm probability."""
