@@ -23,6 +23,7 @@ class Suspect:
     glare: Its plain photometry, if it is too bright for anything better.
     change: The size of the last step, in sigmas.
     move: The last step's change of place, and `stride` the share of the next that will be taken.
+    gain: The sensitivity at its place, over the map's.
     by_channel: Whether its spectrum has left the template.
     jacobian: The filter's, if it still holds.
     """
@@ -34,6 +35,7 @@ class Suspect:
     change: float = np.inf
     move: complex = 0j
     stride: float = 1.0
+    gain: float = 1.0
     by_channel: bool = False
     jacobian: np.ndarray | None = None
 
@@ -54,14 +56,16 @@ def _fit_template(look: Look, gauge: Look, suspect: Suspect) -> Suspect:
     left, sensitivity = look.read(look.snr, offset), look.read(gauge.sensitivity, offset)
     if sensitivity[index] <= 0:
         return replace(suspect, snr=0.0, change=np.inf)
-    taken = suspect.source.contrast.mean()
+    taken, gain = suspect.source.contrast.mean(), suspect.gain
     if taken > 0 and left[index] < -OVERSHOT:  # the last step shows the sensitivity here to be greater
-        sensitivity = sensitivity * max(1, (suspect.snr - left[index]) / (taken * sensitivity[index]))
+        gain = max(gain, (suspect.snr - left[index]) / (taken * sensitivity[index]))
+    sensitivity = gain * sensitivity
     # Under a matched filter, what a source gives the other templates follows their noise's correlation.
     total = left + taken * sensitivity[index] * look.correlation(abs(offset))[index]
     index = int(np.where(sensitivity > 0, total, -np.inf).argmax())
     source = Source(offset, look.spectra[index] * total[index] / sensitivity[index])
-    return replace(suspect, source=source, template=index, snr=float(total[index]), change=abs(left[index]))
+    snr, change = float(total[index]), abs(left[index])
+    return replace(suspect, source=source, template=index, snr=snr, change=change, gain=gain)
 
 
 def _fit_channels(look: Look, linear: LinearFilter, suspect: Suspect) -> Suspect:
