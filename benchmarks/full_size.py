@@ -13,6 +13,7 @@ import psutil
 
 import s4hci
 from s4hci.compute import using
+from s4hci.detection import Look
 from s4hci.pipeline.memory import memory_needed
 from s4hci.prepare import prepare
 
@@ -48,12 +49,12 @@ def timed(function):
 
 def one_map(scene, device):
     with using(device=device):
-        return s4hci.WhitenedS4().fit(scene).scores
+        return Look.at(s4hci.WhitenedS4(), scene, np.ones((1, len(scene.resolution)))).snr[0]
 
 
 def measure(size, exposures, device):
     obs = sequence(size, exposures)
-    found, seconds, peak = timed(lambda: s4hci.detect(obs))
+    _, seconds, peak = timed(lambda: s4hci.detect(obs))
     print(
         f"{exposures:4} x 39 x {size}^2 ({obs.data.nbytes / 1e9:.2f} GB): {seconds:5.1f} s, "
         f"{1e9 * seconds / obs.data.size:4.0f} ns a value, peak {peak / 1e9:.2f} GB "
@@ -62,14 +63,14 @@ def measure(size, exposures, device):
     )
     if device:
         s4hci.detect(obs, device=device)  # compiles the kernels
-        other, on_device, _ = timed(lambda: s4hci.detect(obs, device=device))
+        on_device = timed(lambda: s4hci.detect(obs, device=device))[1]
         scene = prepare(obs)
-        first, again = (timed(lambda: one_map(scene, device))[1] for _ in range(2))
-        difference = np.abs(other.snr - found.snr)
+        (other, first, _), (_, again, _) = (timed(lambda: one_map(scene, device)) for _ in range(2))
+        difference = np.abs(other - one_map(prepare(obs), "cpu"))[scene.searched]
         print(
             f"     {device}: detect {on_device:.2f} s ({seconds / on_device:.1f} times the CPU's speed); "
-            f"one map {first:.2f} s, refit {again:.2f} s; "
-            f"differs by {np.sqrt(np.nanmean(difference**2)):.4f} sigma rms, {np.nanmax(difference):.4f} at most"
+            f"one map {first:.2f} s, refit {again:.2f} s; the map differs from the CPU's by "
+            f"{np.sqrt(np.mean(difference**2)):.4f} sigma rms, {difference.max():.4f} at most"
         )
 
 
