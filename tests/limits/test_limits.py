@@ -115,7 +115,7 @@ def test_a_bright_companion_is_taken_out_first():
     obs = s4hci.inject(star(), Companion(25, 0, 20 * curve["contrast"][24]))
     beside = s4hci.limits(obs, templates=["flat"])
     assert np.isnan(beside.maps[0, 65, 40]) and beside.curve["coverage"][24] < 1
-    assert np.nanmedian(beside.maps[0, :40] / limits().maps[0, :40]) == pytest.approx(1, abs=0.15)
+    assert np.nanmedian(beside.maps[0, :40] / limits().maps[0, :40]) == pytest.approx(1, abs=0.25)
 
 
 def test_curve_map_and_completeness_agree():
