@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage, special
 
+from s4hci.geometry import local_line, local_mean
+
 CLIP = 2.2  # sigmas at which values are clipped, so that a source not yet found hardly counts
 MEAN_WIDTH = 0.6  # pixels: a ring's mean can change from one ring to the next
 _CLIPPED_VARIANCE = (
@@ -106,26 +108,18 @@ class _Rings:
         self.separations, self.size = separations, size
         self.ring = np.rint(separations).astype(int)
         self.counts = np.bincount(self.ring, minlength=size)
-        # Beyond the data a profile is level, which is safer than any slope.
-        self.distance = np.arange(size) - np.arange(size).clip(self.ring.min(), self.ring.max())[:, None]
+        self.radii = np.arange(size)
 
     def at(self, profiles: np.ndarray) -> np.ndarray:
         return profile_at(profiles, self.separations)
 
     def average(self, values: np.ndarray, width: float) -> np.ndarray:
-        kernel = self._kernel(width)
-        return self._sums(values) @ kernel.T / (kernel @ self.counts)
+        return self._sums(values) @ local_mean(self.radii, self.radii, width, self.counts).T
 
     def trend(self, values: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
-        """A local straight line, which follows a steep profile to its ends; and the pixels it is worth."""
-        kernel = self._kernel(width)
-        s0, s1, s2 = ((kernel * self.distance**n) @ self.counts for n in range(3))
-        s2 = s2 + 0.05 * width**2 * s0  # so that a single ring still gives a level
-        weights = kernel * (s2[:, None] - s1[:, None] * self.distance) / (s0 * s2 - s1**2)[:, None]
+        """A local straight line, and the number of pixels that it is worth."""
+        weights = local_line(self.radii, self.radii, width, self.counts)
         return self._sums(values) @ weights.T, 1 / (weights**2 @ self.counts)
-
-    def _kernel(self, width: float) -> np.ndarray:
-        return np.exp(-0.5 * (self.distance / width) ** 2) + 1e-12
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
         return np.array([np.bincount(self.ring, row, self.size) for row in values])

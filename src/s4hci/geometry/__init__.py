@@ -3,12 +3,15 @@
 from s4hci.geometry.sampling import Sampler, polar, rotation
 from s4hci.geometry.separable import Separable, lanczos, rescale, shift
 from s4hci.geometry.sky import from_polar, offsets, to_detector, to_polar
+from s4hci.geometry.smoothing import local_line, local_mean
 
 __all__ = [
     "Sampler",
     "Separable",
     "from_polar",
     "lanczos",
+    "local_line",
+    "local_mean",
     "offsets",
     "polar",
     "rescale",

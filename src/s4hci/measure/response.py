@@ -14,6 +14,7 @@ from s4hci.companion import Source
 from s4hci.compute import current
 from s4hci.detection import Look, Search
 from s4hci.detection.noise import profile_at
+from s4hci.geometry import local_line
 
 FAINT_REFITS = 3
 FAINT = 0.5  # a faint probe's expected S/N
@@ -156,9 +157,4 @@ def _smooth(separations: np.ndarray, values: np.ndarray, grid: np.ndarray, width
     """A local straight line in the separation's logarithm, level beyond the probes; 0 if there are none."""
     if not len(values):
         return np.zeros_like(grid)
-    at = np.log(np.maximum(separations, 1))
-    distance = at - np.log(np.maximum(grid, 1)).clip(at.min(), at.max())[:, None]
-    kernel = np.exp(-0.5 * (distance / width) ** 2) + 1e-12
-    s0, s1, s2 = ((kernel * distance**n).sum(1, keepdims=True) for n in range(3))
-    s2 = s2 + 0.05 * width**2 * s0
-    return kernel * (s2 - s1 * distance) / (s0 * s2 - s1**2) @ values
+    return local_line(np.log(np.maximum(separations, 1)), np.log(np.maximum(grid, 1)), width) @ values

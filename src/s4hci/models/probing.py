@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from s4hci.companion import Source, throughput
+from s4hci.geometry import local_line
 from s4hci.models.protocol import Model
 from s4hci.prepare.scene import Scene
 
@@ -79,11 +80,6 @@ def _smooth(depths: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndar
     width = max(SMOOTHING, 0.8 * np.ptp(depths) / len(depths))
 
     def trend(at: np.ndarray) -> np.ndarray:
-        kept = depths[values > 0]
-        distance = kept - at.clip(kept.min(), kept.max())[:, None]
-        kernel = np.exp(-0.5 * (distance / width) ** 2) + 1e-12
-        s0, s1, s2 = ((kernel * distance**n).sum(1, keepdims=True) for n in range(3))
-        s2 = s2 + 0.05 * width**2 * s0
-        return np.exp(kernel * (s2 - s1 * distance) / (s0 * s2 - s1**2) @ np.log(values[values > 0]))
+        return np.exp(local_line(depths[values > 0], at, width) @ np.log(values[values > 0]))
 
     return trend(grid) * np.mean((values / trend(depths)).clip(0, 2))
