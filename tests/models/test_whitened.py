@@ -18,7 +18,8 @@ from s4hci.detection import Look
 from s4hci.geometry import offsets
 from s4hci.models.whitened.bins import Bins
 from s4hci.models.whitened.covariance import Cells, Precision
-from s4hci.models.whitened.local import Flow, Infill, speckle_trends
+from s4hci.models.whitened.flow import Flow
+from s4hci.models.whitened.infill import Infill, speckle_trends
 from s4hci.models.whitened.noise import NoiseLaw
 from s4hci.models.whitened.plan import Plan
 from s4hci.models.whitened.stacks import MOST_STACKS, exposure_weights, stack_exposures

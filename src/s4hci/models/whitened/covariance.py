@@ -1,15 +1,16 @@
 """The inverse covariance of a zone's Fourier coefficients, learnt from the coefficients themselves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from array_api_compat import array_namespace
 
 from s4hci.compute import Array
+from s4hci.models.whitened.spectral import ROUNDING
 
 BORROWED = 3.0  # samples per dimension that a cell takes from the cells of like frequency
 RIDGE = 1.0  # the noise that is added to a covariance, per dimension per sample
-ROUNDING = 1e-6  # of the mean variance: float32 hides anything less
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,13 @@ class Cells:
         by_mode = xp.permute_dims(samples, (1, 0, 2))
         return [by_mode[:, start:end, :] for start, end in zip(self.edges, self.edges[1:], strict=False)]
 
+    def scatter(self, samples: Array) -> Array:
+        """(cell, mode, channel, channel): the sums of products of (sample, mode, channel)."""
+        xp = array_namespace(samples)
+        return xp.astype(
+            xp.stack([xp.matrix_transpose(run) @ run for run in self.split(samples)]), xp.float64
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Precision:
@@ -47,40 +55,26 @@ class Precision:
     noise: Array
 
     @classmethod
-    def fit(cls, samples: Array, cells: Cells, covered: float, missing: Array) -> "Precision":
+    def fit(
+        cls,
+        samples: Array,
+        cells: Cells,
+        covered: float,
+        missing: Array,
+        blend: Callable[[Array, Array], Array] | None = None,
+    ) -> "Precision":
         """From (sample, stack, channel) coefficients of a zone.
 
         Data lie in a share `covered` of it, of which a share `missing` by channel was filled in.
+        `blend` improves the covariances by what else is known, given them and the scatter.
         """
-        xp = array_namespace(samples)
-        stacks, channels = samples.shape[1:]
-        modes = _stack_modes(samples)
-        runs = cells.split(_mix(modes.T, samples))
-        scatter = xp.astype(xp.stack([xp.matrix_transpose(run) @ run for run in runs]), xp.float64)
-        counts = np.diff(cells.edges) * covered / 2  # the window halves the number of independent samples
-        identity = xp.eye(channels, dtype=xp.float64)
-
-        whole = xp.sum(scatter, axis=0) / float(counts.sum())
-        least = ROUNDING * xp.linalg.trace(whole)[:, None] / channels + 1e-20
-        noise = 1 / xp.linalg.diagonal(xp.linalg.inv(whole + least[..., None] * identity))
-        noise = noise / max(1 - channels / float(counts.sum()), 0.2)
-        if channels == 1:  # then only the weaker modes show the noise
-            noise = xp.broadcast_to(_median(noise, axis=0), noise.shape)
-
-        dimensions = max(channels, stacks / channels)
-        near = np.exp(-0.5 * (cells.bands[:, None] - cells.bands) ** 2)
-        borrowed = BORROWED * dimensions
-        pooling = (np.eye(len(counts)) + borrowed * near / (near @ counts)[:, None]) / (counts + borrowed)[
-            :, None
-        ]
-        covariance = xp.tensordot(xp.asarray(pooling), scatter, axes=1)
-        ridge = xp.asarray(RIDGE * dimensions / np.minimum(counts + borrowed, near @ counts))[:, None, None]
-        # Filled-in values carry no noise, and would otherwise be trusted the most.
-        seen = xp.clip(1 - missing, 0.1, 1.0)
-        unseen = missing * xp.maximum(noise / seen, _median(noise / seen, axis=1))
-        diagonal = ridge * noise + unseen + least
-        matrices = xp.linalg.inv(covariance + diagonal[..., None] * identity)
-        return cls(cells, modes, xp.astype(matrices, xp.float32), xp.astype(noise, xp.float32))
+        xp, modes = array_namespace(samples), _stack_modes(samples)
+        scatter = cells.scatter(_mix(modes.T, samples))
+        covariance, noise = shrunk(scatter, cells, covered, missing)
+        covariance = blend(covariance, scatter) if blend else covariance
+        return cls(
+            cells, modes, xp.astype(xp.linalg.inv(covariance), xp.float32), xp.astype(noise, xp.float32)
+        )
 
     def __call__(self, samples: Array, as_residual: bool = False) -> Array:
         """The inverse covariance times the samples. `as_residual` scales it so that noise passes whole."""
@@ -97,6 +91,35 @@ class Precision:
         xp = array_namespace(self.matrices)
         shares = xp.asarray(np.diff(self.cells.edges) / self.cells.edges[-1], dtype=xp.float32)
         return shares @ xp.mean(xp.linalg.diagonal(self.matrices), axis=1)
+
+
+def unseen_noise(noise: Array, missing: Array) -> Array:
+    """Filled-in values carry no noise, and would otherwise be trusted the most."""
+    xp = array_namespace(noise)
+    full = noise / xp.clip(1 - missing, 0.1, 1.0)
+    return missing * xp.maximum(full, _median(full, axis=1))
+
+
+def shrunk(scatter: Array, cells: Cells, covered: float, missing: Array) -> tuple[Array, Array]:
+    """Each cell's covariance, drawn to its neighbours' and to the noise; and that noise."""
+    xp, (_, stacks, channels, _) = array_namespace(scatter), scatter.shape
+    counts = np.diff(cells.edges) * covered / 2  # the window halves the number of independent samples
+    identity = xp.eye(channels, dtype=xp.float64)
+
+    whole = xp.sum(scatter, axis=0) / float(counts.sum())
+    least = ROUNDING * xp.linalg.trace(whole)[:, None] / channels + 1e-20
+    noise = 1 / xp.linalg.diagonal(xp.linalg.inv(whole + least[..., None] * identity))
+    noise = noise / max(1 - channels / float(counts.sum()), 0.2)
+    if channels == 1:  # then only the weaker modes show the noise
+        noise = xp.broadcast_to(_median(noise, axis=0), noise.shape)
+
+    dimensions = max(channels, stacks / channels)
+    near = np.exp(-0.5 * (cells.bands[:, None] - cells.bands) ** 2)
+    borrowed = BORROWED * dimensions
+    pooling = np.eye(len(counts)) + borrowed * near / (near @ counts)[:, None]
+    covariance = xp.tensordot(xp.asarray(pooling / (counts + borrowed)[:, None]), scatter, axes=1)
+    ridge = xp.asarray(RIDGE * dimensions / np.minimum(counts + borrowed, near @ counts))[:, None, None]
+    return covariance + (ridge * noise + unseen_noise(noise, missing) + least)[..., None] * identity, noise
 
 
 def _stack_modes(samples: Array) -> Array:

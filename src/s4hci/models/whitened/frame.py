@@ -102,6 +102,8 @@ class SpeckleFrame:
         jitter from channel to channel looks like a companion.
         """
         channels, axis = len(images), np.arange(self.size, dtype="f4") - (self.size - 1) / 2
+        if channels <= 3:
+            return self
         roots = np.sqrt(np.maximum(images, 0) + 0.1).reshape(channels, -1)
         levels = halo(roots, np.hypot(axis, axis[:, None]).ravel(), usable.reshape(channels, -1))
         images = (roots / levels - 1).reshape(images.shape)

@@ -12,8 +12,8 @@ from s4hci.compute import Array, current, each, to_device, to_host
 from s4hci.errors import InputError
 from s4hci.geometry import Sampler, Separable, offsets
 from s4hci.models.whitened.frame import SpeckleFrame, halo
+from s4hci.models.whitened.infill import Infill, speckle_trends
 from s4hci.models.whitened.library import conditions_likeness
-from s4hci.models.whitened.local import Infill, speckle_trends
 from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
 from s4hci.models.whitened.site import Site
 from s4hci.models.whitened.stacks import Stack, stack_exposures, static_mask
@@ -49,7 +49,7 @@ class Plan:
             )
         masked, patch = static_mask(obs)
         patch = None if patch is None else to_device(patch)
-        frame = SpeckleFrame.of(scene, masked, spectral_only=len(stacks) == 1 and not scene.references)
+        frame = SpeckleFrame.of(scene, masked, spectral_only=len(stacks) == 1)
         places = offsets((frame.size,) * 2, ((frame.size - 1) / 2,) * 2)
         usable = np.moveaxis(frame.weights(places) > 0.5, -1, 0) & (np.abs(places) < frame.radii[1])
         live = usable.sum((1, 2)) > 0.2 * usable.sum((1, 2)).max()
@@ -59,8 +59,7 @@ class Plan:
         some = some[:: ceil(len(some) * channels / NOISE_FRAMES)]
         images = np.array([to_host(frame.zoom(stack.image(obs, (), patch))) for stack in some])
         levels = _levels(images.mean(0), usable, common)
-        if channels > 3:
-            frame = frame.registered(images.mean(0) / levels, usable)
+        frame = frame.registered(images.mean(0) / levels, usable)
         frames = (images / levels)[:, live][..., common].reshape(len(some) * live.sum(), -1)
         law = NoiseLaw.fit(frames, np.abs(places)[common])
 
@@ -83,7 +82,9 @@ class Plan:
             parts = stack_exposures(star)
             image = sum(float(part.weights.sum()) * self.image(star, part, len(parts)) for part in parts)
             zoomed = to_host(self.frame.zoom(image))
-            return zoomed / _levels(zoomed, usable, common)
+            levels = _levels(zoomed, usable, common)
+            # Each star has its own errors of wavelength.
+            return to_host(self.frame.registered(zoomed / levels, usable).zoom(image)) / levels
 
         stars = to_device(np.moveaxis(np.array(each(mean_image, scene.references)), (0, 1), (2, 3)).copy())
         likeness = np.array([conditions_likeness(scene.obs, other.obs) for other in scene.references])

@@ -8,8 +8,8 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from s4hci.compute import Array
+from s4hci.models.whitened.infill import Infill
 from s4hci.models.whitened.library import Library
-from s4hci.models.whitened.local import Infill
 from s4hci.models.whitened.noise import NoiseLaw
 from s4hci.models.whitened.zone import Zone
 
@@ -45,6 +45,6 @@ class Site:
 
         @lru_cache(maxsize=2)
         def library(law: NoiseLaw) -> Library:
-            return Library.of(self.zone.analyse(self.speckles(light, law)), likeness)
+            return Library.of(self.zone, self.speckles(light, law), likeness, self.coverage)
 
         return replace(self, library=library)
