@@ -20,7 +20,7 @@ def depth(found):
     return np.median(found.search.sensitivity[0][found.search.scene.searched])
 
 
-@pytest.mark.parametrize(("shared", "low", "high"), [(0.8, 1.2, 3), (0.0, 0.93, 1.1)])
+@pytest.mark.parametrize(("shared", "low", "high"), [(0.8, 1.4, 3), (0.0, 0.95, 1.15)])
 def test_only_stars_with_like_speckles_deepen_the_search(shared, low, high):
     star, *others = stars(shared)
     alone, helped = (detect(star, templates=["flat"], references=refs) for refs in ((), others))
@@ -50,6 +50,32 @@ def test_one_wavelength_without_rotation_needs_only_references():
     star, *others = stars(0.99, channels=1)
     (row,) = detect(inject(star, Companion(22, 100, 3e-3)), references=others).detections
     assert (row["separation"], row["position_angle"]) == pytest.approx((22, 100), abs=1)
+
+
+@pytest.mark.parametrize(("microns", "references"), [((1.6,), 8), ((1.0, 1.2), 8), ((1.0, 1.2), 0)])
+def test_speckles_that_cannot_be_cancelled_are_not_detections(microns, references):
+    group = [
+        simulate("sphere", n, shared=0.8, wavelengths=microns, rotation=0, exposures=3, size=81)
+        for n in range(9)
+    ]
+    others = [(group[index + 1 :] + group[:index])[:references] for index in range(6)]
+    assert not any(len(detect(s, references=r).detections) for s, r in zip(group, others, strict=False))
+
+
+@pytest.mark.parametrize("unlike", [{"instrument_seed": 1}, {"instrument_seed": 1, "photons": 1e11}])
+def test_stars_that_are_like_each_other_alone_do_no_harm(unlike):
+    star = simulate("p1640", 50, shared=0.8, photons=3e7, **SMALL)
+    alone, helped = (detect(star, templates=["flat"], references=r) for r in ((), stars(0.8, **unlike)))
+    assert depth(helped) / depth(alone) > 0.95
+
+
+def test_a_reference_s_own_errors_of_wavelength_cost_little():
+    star, *others = stars(0.8)
+    exact, erring = (
+        detect(star, templates=["flat"], references=r)
+        for r in (others, stars(0.8, wavelength_error=3e-3)[1:])
+    )
+    assert depth(erring) / depth(exact) > 0.9
 
 
 def test_unfit_references_are_refused():

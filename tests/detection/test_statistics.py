@@ -57,6 +57,17 @@ def test_significance_is_student_s(snr, freedom, elements):
     assert noise.snr(significance, 1.0) == pytest.approx(snr)
 
 
+@given(st.floats(0.5, 12), st.floats(0.01, 0.3))
+def test_significance_follows_a_gamma_law_s_bright_tail(snr, skew):
+    noise = RingNoise(*[np.zeros(0)] * 3, np.full(3, 1e9), np.full(3, 1e9), np.full(3, skew))
+    significance, law = noise.significance(snr, 1.0), stats.gamma(skew**-2, scale=skew**2)
+    # The map's mean is taken off where the law's median lies, a third of the skew below its mean.
+    assert significance == pytest.approx(
+        stats.norm.isf(law.sf(1 + skew * snr)) - skew / 3, rel=0.02, abs=0.01
+    )
+    assert noise.snr(significance, 1.0) == pytest.approx(snr)
+
+
 @given(st.floats(8, 12), st.floats(8, 12))
 def test_a_peak_is_placed_to_a_fiftieth_of_a_pixel(x, y):
     image = np.exp(-((np.arange(21) - x) ** 2 + (np.arange(21)[:, None] - y) ** 2) / 4)

@@ -1,6 +1,6 @@
 """The noise of a map against separation, and the small-sample correction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class RingNoise:
         roughness: (map, 2, separation): the variance of the normalised map's slope, outward and around.
         freedom: The degrees of freedom behind `sigma`.
         elements: The independent places round one ring, behind `mean`.
+        skew: The relative scatter of a gamma law that has the bright tail of the noise; 0 for a Gaussian.
     """
 
     mean: np.ndarray
@@ -36,6 +37,7 @@ class RingNoise:
     roughness: np.ndarray
     freedom: np.ndarray
     elements: np.ndarray
+    skew: np.ndarray = field(default_factory=lambda: np.zeros(2))
 
     @classmethod
     def measure(cls, maps: np.ndarray, offsets: np.ndarray, empty: np.ndarray, fwhm: float) -> "RingNoise":
@@ -68,16 +70,23 @@ class RingNoise:
         return (maps - profile_at(self.mean, separation)) / profile_at(self.sigma, separation)
 
     def significance(self, snr: Any, separation: Any) -> Any:
-        """The Gaussian sigmas that are as rare as this S/N is under Student's law (Wallace's formula)."""
+        """The Gaussian sigmas that are as rare as this S/N.
+
+        Wilson and Hilferty's cube root takes off the skew, and Wallace's formula the tail of Student's law.
+        """
         freedom, spread = self._student(separation)
-        magnitude = np.sqrt(freedom * np.log1p((snr / spread) ** 2 / freedom))
+        root = np.cbrt(1 + profile_at(self.skew, separation) * np.maximum(snr, 0))
+        height = 3 * snr / (1 + root + root**2)
+        magnitude = np.sqrt(freedom * np.log1p((height / spread) ** 2 / freedom))
         return np.sign(snr) * magnitude * (8 * freedom + 1) / (8 * freedom + 3)
 
     def snr(self, significance: Any, separation: Any) -> Any:
         """The S/N that reaches a positive significance."""
         freedom, spread = self._student(separation)
         magnitude = significance * (8 * freedom + 3) / (8 * freedom + 1)
-        return spread * np.sqrt(freedom * np.expm1(magnitude**2 / freedom))
+        height = spread * np.sqrt(freedom * np.expm1(magnitude**2 / freedom))
+        root = 1 + profile_at(self.skew, separation) * height / 3
+        return height * (1 + root + root**2) / 3
 
     def _student(self, separation: Any) -> tuple[Any, Any]:
         return profile_at(self.freedom, separation), np.sqrt(1 + 1 / profile_at(self.elements, separation))
@@ -90,10 +99,14 @@ def profile_at(profiles: np.ndarray, separation: Any) -> Any:
     return low + (profiles.take(below + 1, -1) - low) * (separation - below)
 
 
+def ring_profile(maps: np.ndarray, offsets: np.ndarray, where: np.ndarray, width: float) -> np.ndarray:
+    """(map, separation): the plain mean of some pixels, smoothed over `width` pixels of separation."""
+    return _Rings(np.abs(offsets[where]), int(np.abs(offsets).max()) + 2).average(maps[:, where], width)
+
+
 def ring_means(maps: np.ndarray, offsets: np.ndarray, empty: np.ndarray) -> np.ndarray:
     """(map, y, x): at each pixel, the plain mean of the `empty` pixels at its separation."""
-    rings = _Rings(np.abs(offsets[empty]), int(np.abs(offsets).max()) + 2)
-    return profile_at(rings.average(maps[:, empty], MEAN_WIDTH), np.abs(offsets))
+    return profile_at(ring_profile(maps, offsets, empty, MEAN_WIDTH), np.abs(offsets))
 
 
 def gradient(maps: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ def summarise(search: Search) -> Detection:
         )
     return Detection(
         snr=snr,
-        significance=search.look.noise.significance(snr, search.look.separation),
+        significance=search.noise.significance(snr, search.look.separation),
         center=np.array(obs.center),
         candidates=candidates,
         templates=tuple(template.name for template in search.templates),

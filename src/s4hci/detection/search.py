@@ -1,14 +1,14 @@
 """The whole search of one scene: sources out, the noise measured, and the sources put back on the map."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from s4hci.companion import Source, Template
 from s4hci.detection.false_alarms import FalseAlarms
 from s4hci.detection.look import Look
-from s4hci.detection.noise import ring_means
+from s4hci.detection.noise import MEAN_WIDTH, RingNoise, ring_means, ring_profile
 from s4hci.detection.peaks import local_maxima, summit
 from s4hci.detection.refining import Suspect
 from s4hci.detection.suspects import leftovers, take_out_sources
@@ -16,7 +16,7 @@ from s4hci.models.protocol import LinearFilter, Model
 from s4hci.prepare.scene import Scene
 
 LISTED = 10  # the fewest peaks that are listed
-LINEAR_ENOUGH = 0.9  # the mild bend of an ordinary peak, which the fitted tail already allows for
+SKEW = 5.0  # as the false alarms of empty stars with few channels or little rotation show it
 QUIET = 1.1  # the most that sources may raise the noise where its tail is measured
 NUDGE = 0.3  # sigmas of each source that are put back to measure its response
 
@@ -35,6 +35,7 @@ class Search:
     """Attributes:
     scene: As it was given.
     look: The last fit, with every suspicious peak taken out.
+    noise: Its noise, with the bright tail that a peak must stand above.
     snr: (template, y, x), with the sources put back; finite, but meaningful only where searched.
     sensitivity: (template, y, x): the S/N per unit of contrast.
     doubt: (y, x): the factor, 1 or more, by which what is left of the sources raises the noise.
@@ -44,6 +45,7 @@ class Search:
     scene: Scene
     templates: tuple[Template, ...]
     look: Look
+    noise: RingNoise
     snr: np.ndarray
     sensitivity: np.ndarray
     doubt: np.ndarray
@@ -57,27 +59,26 @@ def search(model: Model, scene: Scene, templates: Sequence[Template]) -> Search:
     variance = sum(remains, np.ones(scene.searched.shape))
     doubt = np.sqrt(variance)
     false_alarms = FalseAlarms.of(look, look.empty & (doubt < QUIET))
+    noise = replace(look.noise, skew=_skew(gauge))
 
     def judged(source: Source, index: int, snr: float, variance: np.ndarray) -> Peak:
         snr /= np.sqrt(max(float(look.read(variance, source.offset)), 1))
-        significance = float(look.noise.significance(snr, abs(source.offset)))
+        significance = float(noise.significance(snr, abs(source.offset)))
         return Peak(source, index, snr, significance, float(false_alarms.probability(significance)))
 
     peaks, restored, around = [], look.snr.copy(), np.ones_like(doubt)
     for suspect, image, own in zip(suspects, _images(look, suspects), remains, strict=True):
         window = _window(np.abs(scene.offsets - suspect.source.offset) / scene.fwhm)
         around += (1 - window) ** 2 * own  # a source does not cast doubt on itself
-        share = _credit(look, suspect)
-        restored += window * (image - look.snr if suspect.glare else share * (image + look.snr) - look.snr)
+        restored += window * (image - look.snr if suspect.glare else image)
         if suspect.glare:  # the filter's tail says nothing of it
             source, height, significance = suspect.glare
             chance = FalseAlarms.of(look, np.zeros_like(look.empty)).probability(significance)
             peaks.append(Peak(source, suspect.template, height, significance, float(chance)))
         else:
-            source, index, snr = _remeasure(look, gauge, suspect, image)
-            peaks.append(judged(source, index, share * snr, variance - own))
+            peaks.append(judged(*_remeasure(look, gauge, suspect, image), variance - own))
 
-    best = look.noise.significance(look.snr.max(0) / doubt, look.separation)
+    best = noise.significance(look.snr.max(0) / doubt, look.separation)
     for row, column in zip(*local_maxima(best, look.empty), strict=True):
         if len(peaks) >= len(suspects) + LISTED:
             break
@@ -90,6 +91,7 @@ def search(model: Model, scene: Scene, templates: Sequence[Template]) -> Search:
         scene,
         tuple(templates),
         look,
+        noise,
         restored / np.sqrt(around),
         sensitivity,
         doubt,
@@ -124,15 +126,16 @@ def _remeasure(look: Look, gauge: Look, suspect: Suspect, image: np.ndarray) -> 
     return Source(source.offset, source.contrast * (snr / taken if taken > 0 else np.nan)), index, snr
 
 
-def _credit(look: Look, suspect: Suspect) -> float:
-    """The share of a suspect's S/N that stands.
+def _skew(gauge: Look) -> np.ndarray:
+    """`RingNoise.skew`: the less of the speckles a filter can cancel, the more of their bright tail it keeps.
 
-    The filter is linear about a source that has been taken out. But speckles have a long bright tail, and are
-    Gaussian only in the logarithm: a peak as bright as they are stands out by less than its flux suggests.
+    The measure of that is the peak of a source of one sigma, over the light that it stands on.
     """
-    if not isinstance(look.filter, LinearFilter) or (height := look.filter.prominence(suspect.source)) <= 0:
-        return 1.0
-    return min(np.log1p(height) / height / LINEAR_ENOUGH, 1.0)
+    if not isinstance(gauge.filter, LinearFilter):
+        return gauge.noise.skew
+    scene = gauge.scene
+    gains = gauge.sensitivity * gauge.filter.starlight(gauge.spectra)
+    return SKEW / ring_profile(gains, scene.offsets, scene.searched, MEAN_WIDTH).min(0).clip(1)
 
 
 def _images(look: Look, suspects: list[Suspect]) -> list[np.ndarray]:

@@ -66,7 +66,7 @@ class Recovery:
                 if np.median(values) > 0:
                     sensitivity[kind, index] = np.quantile(values, QUANTILES)
         scatter, saturation = (profile_at(p, separations) for p in (response.scatter, response.saturation))
-        return cls(separations, look.noise, sensitivity, scatter, saturation, coverage)
+        return cls(separations, search.noise, sensitivity, scatter, saturation, coverage)
 
     @property
     def noticed(self) -> np.ndarray:

@@ -147,7 +147,7 @@ def _forced(search: Search, estimate: Estimate, detections: list[Peak]) -> Peak:
     beside = any(abs(offset - peak.source.offset) < BESIDE * search.scene.fwhm for peak in detections)
     if not (beside or (estimate.settled and snr.max() > UNMISTAKABLE)):
         snr = look.read(search.snr, offset)
-    significance = float(look.noise.significance(snr.max(), abs(offset)))
+    significance = float(search.noise.significance(snr.max(), abs(offset)))
     chance = float(search.false_alarms.probability(significance))
     return Peak(estimate.source, int(snr.argmax()), float(snr.max()), significance, chance)
 

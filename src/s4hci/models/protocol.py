@@ -4,7 +4,6 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from s4hci.companion import Source
 from s4hci.prepare.scene import Scene
 
 
@@ -45,8 +44,8 @@ class LinearFilter(Filter, Protocol):
         spectrum. The fit is frozen, so a refit would show somewhat less.
         """
 
-    def prominence(self, source: Source) -> float:
-        """A source's peak over the light, and the floor of noise, of the ring that it stands on."""
+    def starlight(self, spectra: np.ndarray) -> np.ndarray:
+        """(template, y, x): the contrast at which a peak equals its ring's light and floor of noise."""
 
 
 class Model(Protocol):

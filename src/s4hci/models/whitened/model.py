@@ -7,10 +7,11 @@ from typing import ClassVar
 import numpy as np
 from array_api_compat import array_namespace
 
-from s4hci.companion import DEFAULT_BANK, Source
+from s4hci.companion import DEFAULT_BANK, Source, throughput
 from s4hci.compute import Array, each, to_host
 from s4hci.models.probing import probed_response
 from s4hci.models.whitened.bins import Bins
+from s4hci.models.whitened.frame import halo
 from s4hci.models.whitened.matching import Matcher
 from s4hci.models.whitened.plan import Plan
 from s4hci.models.whitened.site import Site
@@ -101,12 +102,15 @@ class WhitenedFilter:
         x, y = nearest.clip(0, np.array(self.norm.shape[::-1]) - 1)
         return np.sum(each(in_zone, plan.sites), 0) @ bins.shares / self.norm[y, x]
 
-    def prominence(self, source: Source) -> float:
+    def starlight(self, spectra: np.ndarray) -> np.ndarray:
         bins, plan, _ = self.scene.memo[self.model]
-        obs, levels = bins.scene.obs, plan.levels.ravel()
-        ring = np.abs(np.abs(self.scene.offsets) - abs(source.offset)) < 1
-        light = obs.data[plan.stacks[0].exposures[0]][:, ring].mean(1).clip(0) / levels + plan.law.floor
-        return float(np.median(bins.shares @ source.contrast * obs.psf.max((1, 2)) / levels / light))
+        obs, levels, separation = bins.scene.obs, plan.levels[:, 0], np.abs(self.scene.offsets)
+        rings, first = np.unique(np.rint(separation), return_index=True)
+        frames = obs.data[plan.stacks[0].exposures[0]].reshape(len(levels), -1)
+        light = halo(frames, separation.ravel())[:, first].clip(0) + plan.law.floor * levels
+        peaks = (spectra @ bins.shares.T * obs.psf.max((1, 2)))[..., None]
+        shares = [np.interp(separation, rings, share) for share in np.median(peaks / light, 1)]
+        return 1 / (shares * throughput(obs, separation) + 1e-30)
 
 
 def _over_zones(plan: Plan, scene: Scene, sums: Callable[..., tuple[Array, Array]]) -> list[Array]:

@@ -60,7 +60,12 @@ class Plan:
         images = np.array([to_host(frame.zoom(stack.image(obs, (), patch))) for stack in some])
         levels = _levels(images.mean(0), usable, common)
         frame = frame.registered(images.mean(0) / levels, usable)
-        frames = (images / levels)[:, live][..., common].reshape(len(some) * live.sum(), -1)
+        alike = list(images / levels)
+        if len(some) * channels == 1:  # then only other stars share the speckles
+            for star in scene.references[:NOISE_FRAMES]:
+                image = to_host(frame.zoom(stack_exposures(star)[0].image(star.obs, ())))
+                alike.append(image / _levels(image, usable, common))
+        frames = np.array(alike)[:, live][..., common].reshape(len(alike) * live.sum(), -1)
         law = NoiseLaw.fit(frames, np.abs(places)[common])
 
         speckles = law.stabilise((images[0] / levels)[:, common][:, ::3])
