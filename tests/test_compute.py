@@ -8,7 +8,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from s4hci import InputError
-from s4hci.compute import current, each, sparse_product, to_device, to_host, using
+from s4hci.compute import Sparse, current, each, to_device, to_host, using
 
 
 @pytest.mark.parametrize("threads", [1, 2, 9])
@@ -63,7 +63,7 @@ def test_blas_gets_one_thread_inside_and_its_own_number_back():
 def test_arrays_go_to_another_library_and_back():
     matrix, columns = sparse.random(5, 7, 0.5, "csr", random_state=0), np.arange(14.0).reshape(7, 2)
     with using(device=strict):
-        product = sparse_product(matrix, to_device(columns))
+        product = Sparse(matrix)(to_device(columns))
     assert product.__array_namespace__() is strict
     np.testing.assert_allclose(to_host(product), matrix.toarray() @ columns)
 

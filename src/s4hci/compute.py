@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, TypeAlias, TypeVar
 
@@ -90,11 +90,20 @@ def to_host(array: Array) -> np.ndarray:
     return array.get() if is_cupy_array(array) else np.from_dlpack(array)
 
 
-def sparse_product(matrix: Any, columns: Array) -> Array:
-    """A SciPy sparse matrix times an array, on the array's device. The array API has no sparse type."""
-    if is_cupy_array(columns):
-        return import_module("cupyx.scipy.sparse").csr_matrix(matrix.tocsr()) @ columns
-    return array_namespace(columns).asarray(matrix @ to_host(columns))
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """A SciPy sparse matrix that multiplies arrays on their own device. The array API has no sparse type."""
+
+    matrix: Any
+
+    def __call__(self, columns: Array) -> Array:
+        if is_cupy_array(columns):
+            return self._on_gpu @ columns
+        return array_namespace(columns).asarray(self.matrix @ to_host(columns))
+
+    @cached_property
+    def _on_gpu(self) -> Any:
+        return import_module("cupyx.scipy.sparse").csr_matrix(self.matrix.tocsr())
 
 
 def _cores() -> int:

@@ -85,12 +85,15 @@ def add_light(cube: Array, obs: Observation, exposure: int, sources: Sequence[So
     origins = np.floor(corners.min(1)).astype(int)
     size += np.ceil(np.ptp(star, axis=0)).astype(int) + 1
     moves, psf = shift(obs.psf.shape, corners - origins[:, None], tuple(size)[::-1]), xp.asarray(obs.psf)
-    for origin, flux, rows, columns in zip(origins, fluxes, moves.rows, moves.columns, strict=True):
-        low, high = np.maximum(origin, 0), np.minimum(origin + size, cube.shape[:0:-1])
-        if np.all(high > low):
-            (left, bottom), (right, top) = (low - origin).tolist(), (high - origin).tolist()
-            move = Separable(rows[:, bottom:top] * flux.astype("f4")[:, None, None], columns[:, left:right])
-            cube[:, int(low[1]) : int(high[1]), int(low[0]) : int(high[0])] += move(psf)
+    # All go to the device at once, as each upload makes it wait.
+    rows, columns = xp.asarray(moves.rows), xp.asarray(moves.columns)
+    fluxes = xp.asarray(fluxes.astype("f4")[..., None, None])
+    lows, highs = np.maximum(origins, 0), np.minimum(origins + size, cube.shape[:0:-1])
+    for index in np.flatnonzero((highs > lows).all(1)).tolist():
+        (left, bottom), (right, top) = lows[index].tolist(), highs[index].tolist()
+        x, y = origins[index].tolist()
+        move = Separable(rows[index, :, bottom - y : top - y, :], columns[index, :, left - x : right - x, :])
+        cube[:, bottom:top, left:right] += move(psf * fluxes[index, ...])
 
 
 def with_sources(obs: Observation, sources: Sequence[Source]) -> np.ndarray:

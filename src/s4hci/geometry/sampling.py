@@ -1,6 +1,7 @@
 """Bicubic sampling at arbitrary places: the polar transform and the rotation onto the sky."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy import sparse
 
-from s4hci.compute import Array, sparse_product
+from s4hci.compute import Array, Sparse
 from s4hci.geometry.sky import offsets, to_detector
 
 
@@ -37,14 +38,18 @@ class Sampler:
         xp = array_namespace(images)
         stack = images.shape[: images.ndim - len(self.source)]
         columns = xp.matrix_transpose(xp.reshape(images, (prod(stack), prod(self.source))))
-        return xp.reshape(xp.matrix_transpose(sparse_product(self.matrix, columns)), (*stack, *self.target))
+        return xp.reshape(xp.matrix_transpose(self._product(columns)), (*stack, *self.target))
 
     def leading(self, values: Array) -> Array:
         """The same map from (*source, ...) to (*target, ...), which needs no transposed copies."""
         xp = array_namespace(values)
         stack = values.shape[len(self.source) :]
         columns = xp.reshape(values, (prod(self.source), prod(stack)))
-        return xp.reshape(sparse_product(self.matrix, columns), (*self.target, *stack))
+        return xp.reshape(self._product(columns), (*self.target, *stack))
+
+    @cached_property
+    def _product(self) -> Sparse:
+        return Sparse(self.matrix)
 
     @property
     def T(self) -> "Sampler":

@@ -32,11 +32,13 @@ class Cells:
         return [by_mode[:, start:end, :] for start, end in zip(self.edges, self.edges[1:], strict=False)]
 
     def scatter(self, samples: Array) -> Array:
-        """(cell, mode, channel, channel): the sums of products of (sample, mode, channel)."""
+        """(cell, mode, channel, channel): the sums of products of (sample, mode, channel).
+
+        The speckles can have a million times the variance of the noise, which float32 sums would blur.
+        """
         xp = array_namespace(samples)
-        return xp.astype(
-            xp.stack([xp.matrix_transpose(run) @ run for run in self.split(samples)]), xp.float64
-        )
+        runs = (xp.astype(run, xp.float64) for run in self.split(samples))
+        return xp.stack([xp.matrix_transpose(run) @ run for run in runs])
 
 
 @dataclass(frozen=True, eq=False)

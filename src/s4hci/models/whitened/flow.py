@@ -91,9 +91,9 @@ class Tint:
 
     def borne_out(self, values: Array) -> "Tint":
         """Weakened if these values do not follow it, as when the stars are like each other alone."""
-        xp, colours = array_namespace(values), times(values, self.modes[:, 1:])
+        colours = times(values, self.modes[:, 1:])
         slope = _slope(colours / self.noise, self._colours(values) / self.noise, None)
-        return replace(self, mix=self.mix * xp.clip(slope / TINT_BORNE_OUT, 0.0, 1.0))
+        return replace(self, mix=self.mix * min(max(float(slope) / TINT_BORNE_OUT, 0.0), 1.0))
 
     def __call__(self, values: Array) -> Array:
         return values - times(self._colours(values), self.modes[:, 1:].T)

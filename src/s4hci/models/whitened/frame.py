@@ -114,9 +114,10 @@ class SpeckleFrame:
         outward = along_x * axis + along_y * axis[:, None]
         design = np.stack([along_x, along_y, outward, pattern]).reshape(4, -1)
         inside = usable & ndimage.minimum_filter(usable.sum(0) > channels / 3, 5)
-        weighted = design * inside.reshape(channels, 1, -1)
-        normal = (weighted @ design.T).astype(float)
-        fit = (np.linalg.pinv(normal, hermitian=True) @ (weighted @ images.reshape(channels, -1, 1)))[..., 0]
+        counted = inside.reshape(channels, -1).astype("f4")
+        normal = (counted @ (design[:, None] * design).reshape(16, -1).T).reshape(-1, 4, 4).astype(float)
+        shared = (counted * images.reshape(channels, -1)) @ design.T
+        fit = (np.linalg.pinv(normal, hermitian=True) @ shared[..., None])[..., 0]
         # A channel that the pattern does not describe keeps its stated place.
         explained = np.einsum("ci,cij,cj->c", fit, normal, fit)
         trusted = (explained > 0.5 * (images**2 * inside).sum((1, 2))) & (fit[:, 3] > 0)

@@ -8,7 +8,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from s4hci.companion import DEFAULT_BANK, Source, throughput
-from s4hci.compute import Array, each, to_host
+from s4hci.compute import Array, current, each, to_host, using
 from s4hci.models.probing import probed_response
 from s4hci.models.whitened.bins import Bins
 from s4hci.models.whitened.frame import halo
@@ -37,11 +37,7 @@ class WhitenedS4:
     holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> "WhitenedFilter":
-        if self not in scene.memo:
-            bins = Bins.of(scene, self.bin_channels)
-            plan = Plan.of(bins.scene)
-            scene.memo[self] = bins, plan, Matcher.of(bins.scene, plan)
-        bins, plan, matcher = scene.memo[self]
+        bins, plan, matcher = _groundwork(self, scene)
         weighted, weights = _over_zones(plan, bins.of_sources(scene), Whitening.evidence)
         information = matcher.information(weights)
         information /= _ring_means(information.sum(0), np.abs(scene.offsets))
@@ -64,12 +60,12 @@ class WhitenedFilter:
     notes: tuple[str, ...] = ()
 
     def response(self, spectra: np.ndarray) -> np.ndarray:
-        bins = self.scene.memo[self.model][0]
+        bins = _groundwork(self.model, self.scene)[0]
         gain = np.tensordot((spectra @ bins.shares.T) ** 2, self.information, 1) / self.norm
         return probed_response(self.model, self.scene, self.scores, spectra, gain)
 
     def residual(self) -> np.ndarray:
-        bins, plan, matcher = self.scene.memo[self.model]
+        bins, plan, matcher = _groundwork(self.model, self.scene)
         sums = _over_zones(plan, bins.of_sources(self.scene), Whitening.residual)
         total, weight = (matcher.on_sky(matcher.back(part)) for part in sums)
         typical = np.quantile(weight[:, self.scene.searched], 0.5, axis=1)[:, None, None]
@@ -77,8 +73,9 @@ class WhitenedFilter:
         return bins.spread(mean * plan.levels)
 
     def jacobian(self, offset: complex, spectra: np.ndarray) -> np.ndarray:
-        bins, plan, _ = self.scene.memo[self.model]
+        bins, plan, _ = _groundwork(self.model, self.scene)
         scene, spectra = bins.of_sources(self.scene), spectra @ bins.shares.T
+        assert scene.obs.psf is not None
         cube, peaks = plan.cube(scene), scene.obs.psf.max((1, 2))
         xp = array_namespace(cube)
         # Stacking need not be linear, so the source's light is what a little of it changes.
@@ -103,14 +100,25 @@ class WhitenedFilter:
         return np.sum(each(in_zone, plan.sites), 0) @ bins.shares / self.norm[y, x]
 
     def starlight(self, spectra: np.ndarray) -> np.ndarray:
-        bins, plan, _ = self.scene.memo[self.model]
+        bins, plan, _ = _groundwork(self.model, self.scene)
         obs, levels, separation = bins.scene.obs, plan.levels[:, 0], np.abs(self.scene.offsets)
+        assert obs.psf is not None
         rings, first = np.unique(np.rint(separation), return_index=True)
         frames = obs.data[plan.stacks[0].exposures[0]].reshape(len(levels), -1)
         light = halo(frames, separation.ravel())[:, first].clip(0) + plan.law.floor * levels
         peaks = (spectra @ bins.shares.T * obs.psf.max((1, 2)))[..., None]
         shares = [np.interp(separation, rings, share) for share in np.median(peaks / light, 1)]
         return 1 / (shares * throughput(obs, separation) + 1e-30)
+
+
+def _groundwork(model: WhitenedS4, scene: Scene) -> tuple[Bins, Plan, Matcher]:
+    """What added sources do not change, worked out once for each device that is used."""
+    if (key := (model, current().xp.__name__)) not in scene.memo:
+        with using(device="cpu"):  # and so on all its cores
+            bins = Bins.of(scene, model.bin_channels)
+        plan = Plan.of(bins.scene)
+        scene.memo[key] = bins, plan, Matcher.of(bins.scene, plan)
+    return scene.memo[key]
 
 
 def _over_zones(plan: Plan, scene: Scene, sums: Callable[..., tuple[Array, Array]]) -> list[Array]:

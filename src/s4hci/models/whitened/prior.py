@@ -25,7 +25,7 @@ class Prior:
     covariance: Array
     mean: Array
     floor: Array
-    usual: Array
+    usual: float
     most: float
 
     @classmethod
@@ -39,16 +39,16 @@ class Prior:
         floor = (unseen_noise(noise, missing) + STEADYING * noise) * (size * covered / 2)
         floor = floor * xp.eye(channels, dtype=xp.float64)
         usual = xp.mean(_mismatch(stars, (count * mean - stars) / (count - 1), floor)[0])
-        return cls(covariance, mean, floor, usual, count / (count + 1))
+        return cls(covariance, mean, floor, float(usual), count / (count + 1))
 
     def blend(self, covariance: Array, scatter: Array) -> Array:
         """A star's own covariance, from this scatter by cell, drawn to the prior.
 
         The weight is the square of Ledoit and Wolf's: a wrong prior costs far more than a right one gains.
         """
-        xp = array_namespace(covariance)
-        mismatch, scale = _mismatch(xp.sum(scatter, axis=(0, 1)), self.mean, self.floor)
-        trust = self.most * xp.clip(self.usual / (mismatch + 1e-6), 0.0, 1.0) ** 2
+        whole = array_namespace(scatter).sum(scatter, axis=(0, 1))
+        mismatch, scale = map(float, _mismatch(whole, self.mean, self.floor))
+        trust = self.most * min(self.usual / max(mismatch, 1e-6), 1.0) ** 2
         return trust * scale * self.covariance + (1 - trust) * covariance
 
 

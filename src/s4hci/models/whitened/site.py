@@ -1,8 +1,7 @@
 """A zone with what is known of it before any fit: its gaps, and the speckles that other stars foretell."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -16,12 +15,17 @@ from s4hci.models.whitened.zone import Zone
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """`level` is the typical light, and `library` gives the other stars' speckles under a noise law."""
+    """Attributes:
+    level: The typical light.
+    stars: (radius, angle, star, channel): other stars' light, and `likeness` that of their conditions.
+    """
 
     zone: Zone
     infill: Infill | None
     level: float
-    library: Callable[[NoiseLaw], Library] | None = None
+    stars: Array = None
+    likeness: np.ndarray | None = None
+    _libraries: dict[NoiseLaw, Library] = field(default_factory=dict, init=False)
 
     @cached_property
     def coverage(self) -> tuple[float, Array]:
@@ -41,10 +45,14 @@ class Site:
 
     def with_references(self, stars: Array, likeness: np.ndarray) -> "Site":
         """From other stars' (y, x, star, channel) mean images."""
-        light = self.zone.sampler.leading(stars)
+        return replace(self, stars=self.zone.sampler.leading(stars), likeness=likeness)
 
-        @lru_cache(maxsize=2)
-        def library(law: NoiseLaw) -> Library:
-            return Library.of(self.zone, self.speckles(light, law), likeness, self.coverage)
-
-        return replace(self, library=library)
+    def library(self, law: NoiseLaw) -> Library | None:
+        """The other stars' speckles under a law. The last is kept: only a bright source changes the law."""
+        if self.likeness is None:
+            return None
+        if not (library := self._libraries.get(law)):
+            self._libraries.clear()
+            speckles = self.speckles(self.stars, law)
+            library = self._libraries[law] = Library.of(self.zone, speckles, self.likeness, self.coverage)
+        return library

@@ -7,7 +7,7 @@ from math import ceil
 import numpy as np
 
 from s4hci.companion import Source, add_light
-from s4hci.compute import Array, current
+from s4hci.compute import Array, current, to_device
 from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
 from s4hci.observation import Observation
 from s4hci.prepare.scene import Scene
@@ -20,9 +20,12 @@ TOLERATED = 2.0  # an exposure loses weight once its variance is this many times
 
 @dataclass(frozen=True, eq=False)
 class Stack:
+    """`cubes` are those of the `exposures`, on the device; on the CPU they are no copies."""
+
     exposures: np.ndarray
     weights: np.ndarray
     angle: float
+    cubes: list[Array]
 
     def image(
         self, obs: Observation, sources: Sequence[Source], patch: Array = None, law: NoiseLaw | None = None
@@ -37,8 +40,8 @@ class Stack:
         if law and sources:
             law = NoiseLaw(xp.maximum(law.floor, -ABOVE_SOURCES * light))
         total, weight = xp.zeros(obs.data.shape[1:], dtype=xp.float32), 0.0
-        for exposure, share in zip(self.exposures, (self.weights / self.weights.sum()).tolist(), strict=True):
-            cube = xp.asarray(obs.data[exposure])
+        shares = (self.weights / self.weights.sum()).tolist()
+        for exposure, cube, share in zip(self.exposures, self.cubes, shares, strict=True):
             if patch is not None and obs.mask is not None:
                 share = xp.asarray(~obs.mask[exposure], dtype=xp.float32) * share
             total += (law.stabilise(cube + light) if law else cube) * share
@@ -74,7 +77,12 @@ def stack_exposures(scene: Scene) -> list[Stack]:
         if not groups or angles[exposure] - angles[groups[-1][0]] > width:
             groups.append([])
         groups[-1].append(exposure)
-    return [Stack(np.array(g), weights[g], float(np.average(angles[g], weights=weights[g]))) for g in groups]
+
+    def stack(group: list[int]) -> Stack:
+        angle = float(np.average(angles[group], weights=weights[group]))
+        return Stack(np.array(group), weights[group], angle, [to_device(scene.obs.data[n]) for n in group])
+
+    return [stack(group) for group in groups]
 
 
 def exposure_weights(obs: Observation) -> np.ndarray:

@@ -41,8 +41,7 @@ class Whitening:
         depths = xp.asarray(np.sqrt(plan.weights, dtype="f4")[:, None])
         values = site.speckles(light, law, depths)
         tint = blend = None
-        if site.library:
-            library = site.library(law)
+        if library := site.library(law):
             values, tint = library.remove(values, depths)
             values = tint(values) if tint else values
             blend = library.prior.blend if library.prior and len(plan.stacks) == 1 else None
