@@ -51,14 +51,14 @@ def test_searches_limits_and_spectra_are_the_cpu_s(searching, following, choices
 
 
 @pytest.mark.parametrize(("preset", "settings"), [("p1640", {}), ("sphere", {"size": 101, "exposures": 10})])
-def test_rounding_moves_a_map_by_under_a_hundredth_of_a_sigma(preset, settings):
+def test_rounding_moves_a_map_by_under_a_two_hundredth_of_a_sigma(preset, settings):
     scene = prepare(simulate(preset, 3, **settings))
     data = scene.obs.data * (1 + 2e-7 * np.random.default_rng(0).standard_normal(scene.obs.data.shape, "f4"))
     one, other = (
         Look.at(WhitenedS4(), s, np.ones((1, data.shape[1]))).snr[0]
         for s in (scene, replace(scene, obs=scene.obs.replace(data=data)))
     )
-    assert 0 < np.abs(one - other)[scene.searched].max() < 0.01
+    assert 0 < np.abs(one - other)[scene.searched].max() < 0.005
 
 
 def test_a_refit_uploads_neither_the_data_nor_each_source(monkeypatch):

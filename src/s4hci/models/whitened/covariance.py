@@ -70,7 +70,7 @@ class Precision:
         Data lie in a share `covered` of it, of which a share `missing` by channel was filled in.
         `blend` improves the covariances by what else is known, given them and the scatter.
         """
-        xp, modes = array_namespace(samples), _stack_modes(samples)
+        xp, modes = array_namespace(samples), _stack_modes(samples, cells)
         scatter = cells.scatter(_mix(modes.T, samples))
         covariance, noise = shrunk(scatter, cells, covered, missing)
         covariance = blend(covariance, scatter) if blend else covariance
@@ -124,12 +124,13 @@ def shrunk(scatter: Array, cells: Cells, covered: float, missing: Array) -> tupl
     return covariance + (ridge * noise + unseen_noise(noise, missing) + least)[..., None] * identity, noise
 
 
-def _stack_modes(samples: Array) -> Array:
+def _stack_modes(samples: Array, cells: Cells) -> Array:
     xp = array_namespace(samples)
     if samples.shape[1] == 1:
         return xp.ones((1, 1), dtype=xp.float32)
-    by_stack = xp.reshape(xp.permute_dims(samples, (1, 0, 2)), (samples.shape[1], -1))
-    return xp.astype(xp.linalg.eigh(xp.astype(by_stack @ by_stack.T, xp.float64))[1], xp.float32)
+    # In float64, since the weak modes are nearly degenerate and rounding would turn them into each other.
+    runs = (xp.astype(xp.reshape(run, (samples.shape[1], -1)), xp.float64) for run in cells.split(samples))
+    return xp.astype(xp.linalg.eigh(sum(run @ run.T for run in runs))[1], xp.float32)
 
 
 def _mix(matrix: Array, samples: Array) -> Array:
