@@ -83,6 +83,11 @@ def summarise(search: Search) -> Detection:
         notes.append(
             "A detection is near the coronagraph, whose transmission is unknown: it may be brighter."
         )
+    if search.extended:
+        notes.append(
+            "Some peaks form a chain, as along a disk. The candidates there are judged against that light, "
+            "and so are less significant than the map shows; the limits allow for it."
+        )
     return Detection(
         snr=snr,
         significance=search.noise.significance(snr, search.look.separation),

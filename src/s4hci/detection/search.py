@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from s4hci.companion import Source, Template
+from s4hci.detection.extended import chain_noise
 from s4hci.detection.false_alarms import FalseAlarms
 from s4hci.detection.look import Look
 from s4hci.detection.noise import MEAN_WIDTH, RingNoise, ring_means, ring_profile
@@ -38,7 +39,8 @@ class Search:
     noise: Its noise, with the bright tail that a peak must stand above.
     snr: (template, y, x), with the sources put back; finite, but meaningful only where searched.
     sensitivity: (template, y, x): the S/N per unit of contrast.
-    doubt: (y, x): the factor, 1 or more, by which what is left of the sources raises the noise.
+    doubt: (y, x): the factor, 1 or more, by which sources' remains and extended light raise the noise.
+    extended: Whether any peaks were found to be clumps of extended light.
     peaks: Best first.
     """
 
@@ -49,6 +51,7 @@ class Search:
     snr: np.ndarray
     sensitivity: np.ndarray
     doubt: np.ndarray
+    extended: bool
     false_alarms: FalseAlarms
     peaks: tuple[Peak, ...]
 
@@ -85,6 +88,12 @@ def search(model: Model, scene: Scene, templates: Sequence[Template]) -> Search:
         source, index, snr = _measure(look, gauge, look.snr, column, row)
         if all(abs(source.offset - other.source.offset) > scene.fwhm for other in peaks):
             peaks.append(judged(source, index, snr, variance))
+    places, heights = np.array([p.source.offset for p in peaks]), np.array([p.snr for p in peaks])
+    extended = chain_noise(places, heights, scene.offsets, scene.fwhm)
+    for number, peak in enumerate(peaks if extended.any() else ()):
+        if look.read(extended, peak.source.offset) > 0.1:
+            peaks[number] = judged(peak.source, peak.template, peak.snr, 1 + extended**2)
+    doubt = np.hypot(doubt, extended)
     peaks.sort(key=lambda peak: -peak.significance)
     sensitivity = gauge.sensitivity / doubt
     return Search(
@@ -95,6 +104,7 @@ def search(model: Model, scene: Scene, templates: Sequence[Template]) -> Search:
         restored / np.sqrt(around),
         sensitivity,
         doubt,
+        bool(extended.any()),
         false_alarms,
         tuple(peaks),
     )

@@ -21,7 +21,7 @@ def extended_light(found: Detection) -> list[str]:
     places = np.array(
         [peak.source.offset for peak in search.peaks if peak.significance > min(4, found.threshold)], complex
     )
-    if np.any((np.abs(places - places[:, None]) < CHAINED * scene.fwhm).sum(1) >= 3):
+    if search.extended or np.any((np.abs(places - places[:, None]) < CHAINED * scene.fwhm).sum(1) >= 3):
         signs.append("several peaks lie side by side, as along a disk")
     elif _longest_feature(found) > LONGEST:
         signs.append("the map has a long bright ridge, such as a disk or a flaw of the data makes")
@@ -29,7 +29,7 @@ def extended_light(found: Detection) -> list[str]:
     if np.any(np.abs(np.angle(-sure / sure[:, None], deg=True)) < OPPOSITE):
         signs.append("two detections lie on opposite sides of the star, as the ends of a disk do")
     if (dazzled := search.doubt[scene.searched] > 2).sum() > DAZZLED * scene.fwhm**2:
-        signs.append(f"a bright source doubles the noise over {dazzled.mean():.0%} of the search")
+        signs.append(f"bright light doubles the noise over {dazzled.mean():.0%} of the search")
     if not signs:
         return []
     return [
