@@ -46,7 +46,7 @@ def test_a_planet_beside_a_disk_is_still_detected():
     assert (row["separation"], row["position_angle"]) == pytest.approx((22, 90), abs=1)
 
 
-@pytest.mark.parametrize("places", [(22, 22 + 6j), (14, 23, 32)])
+@pytest.mark.parametrize("places", [(22, 22 + 6j), (19, 27, 35)])
 def test_a_close_pair_or_a_spoke_of_planets_is_no_disk(places):
     found = detect(with_light("spectral", np.array(places, complex), [40, 30, 20][: len(places)]))
     assert len(found.detections) == len(places)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import ndimage, optimize, special
+from scipy import ndimage, special
 
 from s4hci.detection.look import Look
 from s4hci.detection.noise import CLIP, profile_at
@@ -54,7 +54,11 @@ class FalseAlarms:
         low, high = 1.0, 1e4
         if not self.probability(high) < probability < self.probability(low):
             return low if probability >= self.probability(low) else np.inf
-        return optimize.brentq(lambda height: self.probability(height) - probability, low, high)
+        for _ in range(4):  # by grids, as importing SciPy's root finders takes longer than a small search
+            heights = np.geomspace(low, high, 17)
+            above = np.argmax(self.probability(heights) < probability)
+            low, high = heights[above - 1], heights[above]
+        return float(np.interp(probability, self.probability([high, low]), [high, low]))
 
 
 def _tail_belief(look: Look, correlation: np.ndarray, quiet: np.ndarray) -> np.ndarray:
@@ -73,15 +77,18 @@ def _shadow(snr: np.ndarray, fwhm: float) -> np.ndarray:
     return (dark == dark.flat[snr.argmin()]) & (snr.min() < -SHADOW)
 
 
-def _unit_scale(freedom: float) -> float:
-    """The scale of Student's law at which the clipped variance that normalises a map comes to 1."""
+def _unit_scales(freedoms: np.ndarray) -> np.ndarray:
+    """The scales of Student's laws at which the clipped variance that normalises a map comes to 1."""
     quantiles = (np.arange(200) + 0.5) / 400
-    student, normal = special.stdtrit(freedom, quantiles), special.ndtri(quantiles)
-    target = np.mean(normal.clip(-CLIP) ** 2)
-    return optimize.brentq(lambda scale: np.mean((scale * student).clip(-CLIP) ** 2) - target, 0.5, 1.1)
+    student, normal = special.stdtrit(freedoms[:, None], quantiles), special.ndtri(quantiles)
+    scales = np.ones(len(freedoms))
+    for _ in range(15):
+        variances = np.mean((scales[:, None] * student).clip(-CLIP) ** 2, 1)
+        scales *= np.sqrt(np.mean(normal.clip(-CLIP) ** 2) / variances)
+    return scales
 
 
-_SCALES = np.array([_unit_scale(1 / heaviness) for heaviness in HEAVINESS])
+_SCALES = _unit_scales(1 / HEAVINESS)
 _EDGES = np.arange(0, 6.01, 0.25)
 _LOG_SHARES = np.log(
     -np.diff(special.stdtr(1 / HEAVINESS[:, None], -np.append(_EDGES[:-1], np.inf) / _SCALES[:, None]))
