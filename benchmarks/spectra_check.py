@@ -24,6 +24,7 @@ SETUPS = {
     "p1640": {"exposures": 6, "size": 91},
     "gpi": {"exposures": 8, "channels": 18, "size": 81},
     "charis": {"exposures": 8, "size": 81},
+    "sphere": {"exposures": 16, "channels": 13, "size": 121},
 }
 PER_SKY = 4
 FAINTEST = 8.0  # sigmas

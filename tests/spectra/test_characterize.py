@@ -6,6 +6,7 @@ from astropy.io import fits
 import s4hci
 from s4hci import Companion, InputError
 from s4hci.measure.equations import _positive
+from s4hci.measure.ring import annulus
 
 PLANET = Companion(20, 70, 6e-5, "T6")
 
@@ -43,6 +44,23 @@ def assert_right(one, companion, obs):
     assert spectrum < 2.8
     assert place < 14
     assert abs(pull) < 3.5
+
+
+@pytest.mark.parametrize("separation", [17, 30, 44])
+def test_fitting_only_a_companions_rings_changes_little(separation, monkeypatch):
+    planet = Companion(separation, 200, 5e-5)
+    obs = s4hci.simulate("gpi", 3, [planet], exposures=6, channels=6, size=101, spots=False, center_error=0)
+    found = s4hci.detect(obs)
+    scene = found.search.scene
+    assert annulus(scene, [separation]).searched.sum() < 0.6 * scene.searched.sum()
+    narrow = s4hci.characterize(obs, planet, found=found)
+    monkeypatch.setattr("s4hci.measure.describing.annulus", lambda scene, _: scene)
+    whole = s4hci.characterize(obs, planet, found=found)
+    assert_right(narrow, planet, obs)
+    assert abs(narrow.contrast - whole.contrast) < whole.contrast_error
+    assert narrow.contrast_error == pytest.approx(whole.contrast_error, rel=0.25)
+    assert np.array_equal(np.isnan(narrow.data), np.isnan(whole.data))
+    assert np.nanmax(np.abs(narrow.data - whole.data)) < 0.25 * np.nanmax(whole.data)
 
 
 def test_a_candidate_is_measured(one, obs):

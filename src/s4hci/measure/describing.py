@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from s4hci.geometry import to_polar
 from s4hci.measure.equations import NEAR
 from s4hci.measure.fitting import Estimate, fit_sources
 from s4hci.measure.measurement import Measurement
+from s4hci.measure.ring import annulus
 from s4hci.models.protocol import Model
 from s4hci.prepare.images import square
 
@@ -37,7 +39,7 @@ def measure(
     look, estimates, peaks = _fit(model, search, places)
     assert obs.psf is not None
     measurements = []
-    pictures = _pictures(look, estimates, peaks)
+    pictures = _pictures(look, scene.searched, estimates, peaks)
     for peak, estimate, picture in zip(peaks, estimates, pictures, strict=True):
         offset, gaps = estimate.source.offset, np.where(estimate.live, 1, np.nan)
         (x, y), (separation, angle) = look.pixel(offset), to_polar(offset)
@@ -81,7 +83,9 @@ def _fit(model: Model, search: Search, places: Sequence[complex]) -> tuple[Look,
     held = [source for source in others if source not in close]
     starts = _starts(search, places, matches)
     moves = [peak is not None for peak in matches] + [True] * len(close)
-    look, estimates = fit_sources(model, search, starts + close, moves, held)
+    scene = annulus(search.scene, (source.offset for source in starts + close))
+    fit = partial(fit_sources, model, scene, search.look.spectra, held)
+    look, estimates = fit(starts + close, moves)
 
     peaks = [
         peak or _forced(search, estimate, detections)
@@ -89,7 +93,7 @@ def _fit(model: Model, search: Search, places: Sequence[complex]) -> tuple[Look,
     ]
     shown = [_detected(peak) for peak in peaks] + [True] * len(close)
     if shown != moves:
-        look, estimates = fit_sources(model, search, [estimate.source for estimate in estimates], shown, held)
+        look, estimates = fit([estimate.source for estimate in estimates], shown)
     return look, estimates[: len(places)], peaks
 
 
@@ -152,7 +156,9 @@ def _forced(search: Search, estimate: Estimate, detections: list[Peak]) -> Peak:
     return Peak(estimate.source, int(snr.argmax()), float(snr.max()), significance, chance)
 
 
-def _pictures(look: Look, estimates: Sequence[Estimate], peaks: Sequence[Peak]) -> list[dict[str, Any]]:
+def _pictures(
+    look: Look, searched: np.ndarray, estimates: Sequence[Estimate], peaks: Sequence[Peak]
+) -> list[dict[str, Any]]:
     """Cut-outs of what the speckle model leaves, with and without the sources, as means over the channels."""
     assert look.scene.obs.psf is not None
     star = look.scene.obs.psf.max((1, 2))
@@ -163,7 +169,7 @@ def _pictures(look: Look, estimates: Sequence[Estimate], peaks: Sequence[Peak]) 
     reach, pictures = round(CUT_OUT * look.scene.fwhm), []
     for estimate, peak in zip(estimates, peaks, strict=True):
         x, y = np.rint(look.pixel(estimate.source.offset)).astype(int)
-        shown = look.scene.searched | (np.abs(look.scene.offsets - estimate.source.offset) < look.scene.fwhm)
+        shown = searched | (np.abs(look.scene.offsets - estimate.source.offset) < look.scene.fwhm)
         near = shown & (np.abs(look.scene.offsets - estimate.source.offset) < CUT_OUT * look.scene.fwhm)
         # Channels count as a matched filter would have them, so that the eye sees what the fit saw.
         noise = np.mean(left[:, near].astype(float) ** 2, 1)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from s4hci.companion import Source
-from s4hci.detection import Look, Search
+from s4hci.detection import Look
 from s4hci.measure.covariance import source_covariances, speckle_covariance
 from s4hci.measure.equations import Equations, response
 from s4hci.models.protocol import Model
+from s4hci.prepare.scene import Scene
 
 BENDING = 6.0  # sigmas of a source, beyond its noise, from which it bends the speckle model
 BENT = 0.08  # a refit that answers less than this has been bent
@@ -39,12 +40,17 @@ class Estimate:
 
 
 def fit_sources(
-    model: Model, search: Search, sources: Sequence[Source], moves: Sequence[bool], held: Sequence[Source]
+    model: Model,
+    scene: Scene,
+    spectra: np.ndarray,
+    held: Sequence[Source],
+    sources: Sequence[Source],
+    moves: Sequence[bool],
 ) -> tuple[Look, list[Estimate]]:
     """The last fit of the speckles, and the estimates. `held` are taken out as they are."""
 
     def without(sources: Sequence[Source]) -> Look:
-        return Look.at(model, search.scene, search.look.spectra, [*sources, *held])
+        return Look.at(model, scene, spectra, [*sources, *held])
 
     # While much of a source is left, a refit hardly answers to it, and only the frozen filter's step is safe.
     for remaining in reversed(range(MOST_FROZEN_STEPS)):

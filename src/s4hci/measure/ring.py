@@ -1,14 +1,26 @@
 """What the scores do at the empty angles of a source's ring."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from s4hci.detection import Look
 from s4hci.detection.noise import gradient
+from s4hci.prepare.scene import Scene
 
 WIDTH = 1.0  # resolution elements: the half-width of the ring that gives the noise
 LEVEL_WIDTH = 0.25  # and of the one that gives the mean
+REACH = 2 * WIDTH  # and beyond which no place counts
+
+
+def annulus(scene: Scene, offsets: Iterable[complex]) -> Scene:
+    """The scene cut down to the rings of some places. A model adds the margin that it needs itself."""
+    radii, separation = np.abs(list(offsets)), np.abs(scene.offsets)
+    inner = max(float(radii.min()) - REACH * scene.fwhm, scene.separations[0])
+    outer = min(float(radii.max()) + REACH * scene.fwhm, scene.separations[1])
+    searched = scene.searched & (inner <= separation) & (separation <= outer)
+    return replace(scene, separations=(inner, outer), searched=searched)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +45,7 @@ class Ring:
     def at(cls, look: Look, offset: complex) -> "Ring":
         distance = np.abs(look.separation - abs(offset)) / look.scene.fwhm
         distance -= distance[look.empty].min()
-        where = look.empty & (distance < 2 * WIDTH)
+        where = look.empty & (distance < REACH)
         weights, narrow = (np.exp(-0.5 * (distance[where] / width) ** 2) for width in (WIDTH, LEVEL_WIDTH))
         weights, narrow = weights / weights.sum(), narrow / narrow.sum()
         scores = look.filter.scores[:, where].astype(float)
