@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -101,6 +102,34 @@ def test_the_local_cluster_is_on_loopback_and_gives_what_run_gives(here):
     page = Path("out/report.html").read_text("utf-8")
     assert "<b>#1" not in page and 'href="./%3Cb%3E%231%20%26%20%E6%98%9F/report.html#candidate-1"' in page
     assert [path.read_text() for path in Path("out").glob("*.kept-*")] == ["my remarks"] and survey.notes
+
+
+def test_a_rerun_starts_a_cluster_only_for_the_stars_that_need_one(here, monkeypatch):
+    started = []
+
+    @contextmanager
+    def local(workers, threads):
+        yield started.append((workers, threads))
+
+    monkeypatch.setattr("s4hci.surveying.cluster.local", local)
+    monkeypatch.setattr(
+        "s4hci.surveying.cluster.Dispatch.stars", lambda _, due: (t.run(1, None) for t in due)
+    )
+    monkeypatch.setattr("s4hci.report.storage._pictures", lambda *_: {})
+    monkeypatch.setattr("s4hci.report.storage.report", lambda *_: "A page")
+
+    def fates():
+        told = []
+        s4hci.survey(STARS, "out", templates=["flat"], workers=2, threads=2, finished=told.append)
+        return {star.name: star.error or star.skipped for star in told}
+
+    assert fates() == {"2019-HD 1": False, "2020-HD 1": False} and started == [(2, 1)]
+    before = contents(here / "out")
+    assert fates() == {"2019-HD 1": True, "2020-HD 1": True} and started == [(2, 1)]
+    assert contents(here / "out") == before
+    Path(STARS[0], "cube.fits").write_text("spoilt")
+    spoilt, sound = map(fates().get, ("2019-HD 1", "2020-HD 1"))
+    assert "cube.fits" in spoilt and sound is True and started == [(2, 1), (1, 2)]
 
 
 def test_a_scheduler_that_dies_is_one_error(here, tmp_path, monkeypatch):

@@ -26,6 +26,7 @@ TRIES = 2  # a star's first worker may have died of something else
 KILLED = "Its worker died while running it, perhaps for want of memory; give it more, or run it by itself."
 # Ctrl-C reaches the workers too, and it is for the command to stop them.
 _DEAF = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+_BRISK = "import atexit, gc; atexit.register(gc.freeze)"  # no search for garbage at the exit
 _LOCAL = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -46,7 +47,7 @@ def local(workers: int, threads: int) -> Iterator[Client]:
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},  # it opens this port all the same
             memory_limit=0,  # each search keeps to its own
-            preload=[_DEAF],
+            preload=[_DEAF, _BRISK],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,

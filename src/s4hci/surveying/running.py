@@ -65,8 +65,6 @@ def survey(
     """
     if not find_spec("distributed"):
         raise InputError("A survey needs Dask, which is not installed; install s4hci's extra 'cluster'.")
-    from s4hci.surveying import cluster
-
     for name, value in {"workers": workers, "threads": threads, "memory": memory}.items():
         if value is not None and not value > 0:
             raise InputError(f"{name} is {value}; give a positive number.")
@@ -82,27 +80,36 @@ def survey(
         Task(name, _for_star(settings, path), folder.path, overwrite, device)
         for name, path in named(paths, folder.path, ours).items()
     ]
-    if scheduler is None:
-        with using(threads, device):
-            cores = threads_in_use()
-        workers = workers or (1 if device == "cuda" else _workers(tasks, cores, memory))
-        workers = min(workers, len(tasks))
-        threads, memory = max(1, cores // workers), memory and memory / workers
-        connection = cluster.local(workers, threads)
-    else:
-        connection = cluster.remote(scheduler)
+    tell, outcomes = progress or (lambda *_: None), dict[str, Star]()
 
-    tell, outcomes = progress or (lambda *_: None), []
-    with connection as client:
-        star_records(folder.path).mkdir(parents=True, exist_ok=True)
-        tell(STAGE, 0, len(tasks))
-        dispatch = cluster.Dispatch(client, threads, memory, lambda idle: tell(WAITING, int(not idle), 1))
-        for star in dispatch.stars(tasks):
-            outcomes.append(star)
-            tell(STAGE, len(outcomes), len(tasks))
-            if finished:
-                finished(star)
-    return _concluded(sorted(outcomes, key=lambda star: star.name), folder, overwrite)
+    def note(star: Star) -> None:
+        outcomes[star.name] = star
+        tell(STAGE, len(outcomes), len(tasks))
+        if finished:
+            finished(star)
+
+    tell(STAGE, 0, len(tasks))
+    if scheduler is None:  # a rerun may then need no cluster, which takes seconds to start
+        with using(threads, device):
+            threads = threads_in_use()
+            for star in filter(None, map(Task.skipped, tasks)):
+                note(star)
+    if due := [task for task in tasks if task.name not in outcomes]:
+        from s4hci.surveying import cluster
+
+        if scheduler is None:
+            assert threads
+            workers = min(workers or (1 if device == "cuda" else _workers(due, threads, memory)), len(due))
+            threads, memory = max(1, threads // workers), memory and memory / workers
+            connection = cluster.local(workers, threads)
+        else:
+            connection = cluster.remote(scheduler)
+        with connection as client:
+            star_records(folder.path).mkdir(parents=True, exist_ok=True)
+            dispatch = cluster.Dispatch(client, threads, memory, lambda idle: tell(WAITING, int(not idle), 1))
+            for star in dispatch.stars(due):
+                note(star)
+    return _concluded([outcomes[name] for name in sorted(outcomes)], folder, overwrite)
 
 
 def _concluded(stars: list[Star], folder: Folder, overwrite: bool) -> Survey:

@@ -4,6 +4,7 @@ import os
 import threading
 import tomllib
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -72,17 +73,13 @@ class Task:
 
     def run(self, threads: int, memory: float | None) -> Star:
         """Bring the star's folder up to date. A failure is returned, not raised."""
-        from locket import lock_file  # Dask's own; the system frees its locks when a process dies
-
-        records = star_records(self.output)
         try:
             if self.version != __version__:
                 raise InputError(f"A worker has s4hci {__version__}, not {self.version}; install the same.")
-            if not records.is_dir():
+            if not self._record.parent.is_dir():
                 raise InputError(f"A worker cannot see {self.output}; give a folder that all machines share.")
-            # A worker outlives a killed command, and may still be busy with this star.
-            with _ALONE, lock_file(str(records / f"{self.name}.lock")), using(threads):
-                return self._updated(records / f"{self.name}.json", memory)
+            with _ALONE, self._lock(), using(threads):
+                return self._updated(memory)
         except (InputError, OSError) as error:
             return self.broken(str(error))
         except MemoryError:
@@ -90,20 +87,42 @@ class Task:
         except (Exception, SystemExit) as error:
             return self.broken(f"It crashed with {type(error).__name__}: {error}", traceback.format_exc())
 
-    def _updated(self, path: Path, memory: float | None) -> Star:
-        record = Record.load(path)
-        folder = storage.result_folder(self.output / self.name, self.overwrite or record is not None)
-        if record and self._holds(record, folder):
+    def skipped(self) -> Star | None:
+        """The earlier outcome, if it still holds. Whatever goes wrong is left for `run` to report."""
+        with suppress(Exception), self._lock():
+            return self._earlier()
+        return None
+
+    @property
+    def _record(self) -> Path:
+        return star_records(self.output) / f"{self.name}.json"
+
+    def _lock(self) -> Any:
+        """A worker outlives a killed command, and may still be busy with this star."""
+        from locket import lock_file  # Dask's own; the system frees its locks when a process dies
+
+        return lock_file(str(self._record.with_suffix(".lock")))
+
+    def _earlier(self) -> Star | None:
+        record = Record.load(self._record)
+        if record and self._holds(record, folder := storage.result_folder(self.output / self.name, True)):
             return self._summary(storage.load(folder.path), skipped=True)
+        return None
+
+    def _updated(self, memory: float | None) -> Star:
+        if star := self._earlier():
+            return star
+        record = Record.load(self._record)
+        folder = storage.result_folder(self.output / self.name, self.overwrite or record is not None)
         result = run(settings=self.settings, memory=memory, device=self.device)
         inputs = tomllib.loads(result.settings)["checksums"]
         folder.check(inputs)
         notes = keep_changed(folder, record) if record and not self.overwrite else []
         source = os.path.realpath(self.settings.source)
         if not record:  # claimed first, so that a result is never there without its record
-            Record(source).save(path)
+            Record(source).save(self._record)
         storage.save(result, folder)
-        Record(source, self.settings.toml(), inputs, written(folder)).save(path)
+        Record(source, self.settings.toml(), inputs, written(folder)).save(self._record)
         return self._summary(result, notes=tuple(notes))
 
     def _holds(self, record: Record, folder: Folder) -> bool:
@@ -112,9 +131,11 @@ class Task:
         described = "in_memory = true" not in text and (not settings.method or is_dataclass(settings.method))
         if not (described and text == record.settings and written(folder) == record.outputs):
             return False
+        if checksums(list(record.inputs)) != record.inputs:
+            return False
         # Only the reader knows which files count, and so whether one was added.
         inputs = settings.inputs(settings.observation(), settings.search()["references"])
-        return checksums(inputs) == record.inputs
+        return set(inputs) == set(record.inputs)
 
     def _summary(self, result: Result, **more: Any) -> Star:
         candidates = result.candidates.copy()
