@@ -4,6 +4,8 @@ A command is a function in a module of its own, listed in `COMMANDS`. Modules he
 package inside their functions, so that `--help` does not wait for SciPy and Astropy.
 """
 
+import atexit
+import gc
 import signal
 from typing import Annotated
 
@@ -47,4 +49,8 @@ def _s4hci(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop also tidies up
+    # The libraries' objects live to the end. Searching them for garbage, again and again as they are imported
+    # and once more at the exit, would take much of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     app(prog_name="s4hci")
