@@ -43,6 +43,16 @@ def test_a_measurement_saves_as_pdf(kind, tmp_path):
     assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
 
 
+def test_the_residual_figure_shows_the_planet():
+    found = result().detection
+    snr = result().plot("residual").axes[3].images[0]
+    row, column = np.unravel_index(snr.get_array().argmax(), found.snr.shape)
+    assert abs(complex(column, row) - complex(*found.center) - PLANET.source(star()).offset) < 1
+    assert snr.norm(snr.get_array()[row, column]) >= 1 > 2 * np.ma.median(snr.norm(snr.get_array()))
+    one = result().plot("residual", channel=3).axes[3].images[0].get_array()
+    np.testing.assert_array_equal(one.filled(np.nan), result().cubes.snr[3])
+
+
 def test_s4_shows_its_eigenvalues_and_residuals():
     found = s4hci.detect(star(), s4hci.S4(10, 8, 3, 4), separations=(16, 18))
     values = found.plot("eigenpatches").axes[0].lines[0].get_ydata()

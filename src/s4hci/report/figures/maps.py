@@ -22,14 +22,27 @@ from s4hci.report.vetting import FEWEST
 
 def significance(figure: Figure, found: Detection) -> None:
     figure.set_size_inches(6.0, 5.1)
-    axes, step = figure.subplots(), unit(found.pixel_scale)[0]
-    top = float(np.clip(np.nanmax(found.significance), 6, 10))
+    axes = figure.subplots()
+    top = _top(found.significance)
     shown = sky_image(axes, found.significance, found, cmap=colours("magma"), vmin=-2, vmax=top)
     bar = figure.colorbar(shown, label="Significance (σ)", extend="both", pad=0.02, aspect=28)
     if found.threshold < top:
         bar.ax.axhline(found.threshold, color=MARK, linewidth=2)
-    for rank, row in enumerate(found.candidates[: max(len(found.detections), FEWEST)], 1):
-        (x, y), radius = place(found, row["x"], row["y"]), 1.4 * found.fwhm * step
+    _ranks(axes, found, max(len(found.detections), FEWEST))
+    _compass(axes, found.oriented)
+    _scale_bar(axes, unit(found.pixel_scale)[1])
+    axes.set_title(printable(found.name)[:70])
+
+
+def _top(sigmas: np.ndarray) -> float:
+    """Of a colour scale on which noise stays dark, and a bright source does not hide a faint one."""
+    return float(np.max(sigmas, where=np.isfinite(sigmas), initial=6).clip(max=10))
+
+
+def _ranks(axes: Axes, found: Detection, count: int) -> None:
+    """Circle and number the best candidates."""
+    for rank, row in enumerate(found.candidates[:count], 1):
+        (x, y), radius = place(found, row["x"], row["y"]), 1.4 * found.fwhm * unit(found.pixel_scale)[0]
         colour, line = (MARK, "-") if row["detected"] else ("white", ":")
         axes.add_patch(Circle((x, y), radius, fill=False, color=colour, linestyle=line, linewidth=1.3))
         side = -1 if y > 0 else 1  # towards the middle, where there is room
@@ -42,9 +55,6 @@ def significance(figure: Figure, found: Detection) -> None:
             color=colour,
             **label,
         )
-    _compass(axes, found.oriented)
-    _scale_bar(axes, unit(found.pixel_scale)[1])
-    axes.set_title(printable(found.name)[:70])
 
 
 def _compass(axes: Axes, oriented: bool) -> None:
@@ -107,7 +117,10 @@ def centring(figure: Figure, obs: Observation) -> None:
 def residual(
     figure: Figure, found: Detection, channel: int | None = None, cubes: Cubes | None = None
 ) -> None:
-    """The data, the speckle model and the residual: in one channel, or as the mean of all."""
+    """The data, the speckle model, the residual and its S/N: in one channel, or in all together.
+
+    Photon noise fills the residual's pixels, so a faint companion shows only after the matched filter.
+    """
     if cubes is None:
         search = _search(found, "residual")
         with using():
@@ -120,21 +133,33 @@ def residual(
     )
     data, microns = np.where(np.isfinite(left), data, np.nan), cubes.wavelengths[chosen]
     band = f"{microns.min():.2f}" + f" to {microns.max():.2f}" * (len(microns) > 1)
-    figure.set_size_inches(11, 3.5)
-    row, light = figure.subplots(1, 3, sharey=True), {"cmap": colours("magma"), "norm": stretch(data)}
+    snr = found.snr if channel is None else cubes.snr[channel]
+    figure.set_size_inches(12, 4.3)
+    row, light = figure.subplots(1, 4, sharey=True), {"cmap": colours("magma"), "norm": stretch(data)}
     panels = {
         f"Data, {band} µm": (data, light),
         "Speckle model": (data - left, light),
         "Residual": (left, {"cmap": colours("RdBu_r"), "norm": balanced(left)}),
+        "Through the matched filter": (snr, {"cmap": colours("magma"), "norm": Normalize(-2, _top(snr))}),
     }
     for axes, (title, (image, style)) in zip(row, panels.items(), strict=True):
         shown = sky_image(axes, image, found, **style)
         axes.set_title(title)
         axes.label_outer()
+        axes.locator_params(nbins=5)
         if axes is not row[0]:
-            even = [float(f"{value:.1g}") for value in shown.norm.inverse(np.linspace(0.1, 0.9, 5))]
-            ticks: Any = {"ticks": sorted(set(even)) if style is light else None, "format": "%g"}
-            figure.colorbar(shown, ax=axes, label="The data's units", pad=0.02, **ticks).minorticks_off()
+            even = [float(f"{value:.1g}") for value in shown.norm.inverse(np.linspace(0.1, 0.9, 3))]
+            ticks: Any = {
+                "ticks": sorted(set(even)) if style is light else ticker.MaxNLocator(4),
+                "format": "%g",
+            }
+            label, span = "S/N" if image is snr else "The data's units", row[:2] if style is light else axes
+            bar = figure.colorbar(
+                shown, ax=span, location="bottom", label=label, aspect=20 * np.size(span), **ticks
+            )
+            bar.minorticks_off()
+    for axes in row[2:]:
+        _ranks(axes, found, len(found.detections))
 
 
 def balanced(image: np.ndarray) -> Normalize:

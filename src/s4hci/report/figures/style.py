@@ -24,6 +24,7 @@ OUTLINE = [patheffects.withStroke(linewidth=2, foreground="black")]
 _STYLE: Any = {
     "font.size": 10,
     "axes.titlesize": 10,
+    "axes.titley": 1.0,  # or else every draw measures the ticks once more, to place the title
     "axes.prop_cycle": cycler(color=COLOURS),
     "legend.frameon": False,
     "legend.fontsize": 9,
