@@ -7,6 +7,7 @@ import s4hci
 from s4hci import Companion, InputError
 from s4hci.measure.equations import _positive
 from s4hci.measure.ring import annulus
+from s4hci.models.whitened.stacks import stack_exposures
 
 PLANET = Companion(20, 70, 6e-5, "T6")
 
@@ -49,16 +50,18 @@ def assert_right(one, companion, obs):
 @pytest.mark.parametrize("separation", [17, 30, 44])
 def test_fitting_only_a_companions_rings_changes_little(separation, monkeypatch):
     planet = Companion(separation, 200, 5e-5)
-    obs = s4hci.simulate("gpi", 3, [planet], exposures=6, channels=6, size=101, spots=False, center_error=0)
+    obs = s4hci.simulate("gpi", 3, [planet], exposures=20, channels=3, size=101, spots=False, center_error=0)
     found = s4hci.detect(obs)
     scene = found.search.scene
-    assert annulus(scene, [separation]).searched.sum() < 0.6 * scene.searched.sum()
+    rings = annulus(scene, [separation])
+    assert rings.searched.sum() < 0.6 * scene.searched.sum()
+    assert len(stack_exposures(rings)) == len(stack_exposures(scene)) < 20
     narrow = s4hci.characterize(obs, planet, found=found)
     monkeypatch.setattr("s4hci.measure.describing.annulus", lambda scene, _: scene)
     whole = s4hci.characterize(obs, planet, found=found)
     assert_right(narrow, planet, obs)
     assert abs(narrow.contrast - whole.contrast) < whole.contrast_error
-    assert narrow.contrast_error == pytest.approx(whole.contrast_error, rel=0.25)
+    assert narrow.contrast_error == pytest.approx(whole.contrast_error, rel=0.1)
     assert np.array_equal(np.isnan(narrow.data), np.isnan(whole.data))
     assert np.nanmax(np.abs(narrow.data - whole.data)) < 0.25 * np.nanmax(whole.data)
 

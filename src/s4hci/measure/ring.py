@@ -15,12 +15,15 @@ REACH = 2 * WIDTH  # and beyond which no place counts
 
 
 def annulus(scene: Scene, offsets: Iterable[complex]) -> Scene:
-    """The scene cut down to the rings of some places. A model adds the margin that it needs itself."""
+    """The scene, searched only on the rings of some places, so that a model need not fit the rest.
+
+    Its greatest separation stays: that sets how finely exposures are stacked, and coarser stacks are noisier.
+    """
     radii, separation = np.abs(list(offsets)), np.abs(scene.offsets)
-    inner = max(float(radii.min()) - REACH * scene.fwhm, scene.separations[0])
-    outer = min(float(radii.max()) + REACH * scene.fwhm, scene.separations[1])
-    searched = scene.searched & (inner <= separation) & (separation <= outer)
-    return replace(scene, separations=(inner, outer), searched=searched)
+    reach = max(REACH * scene.fwhm, 3.0)  # a place may lie a little off the searched pixels
+    inner = max(float(radii.min()) - reach, scene.separations[0])
+    searched = scene.searched & (inner <= separation) & (separation <= radii.max() + reach)
+    return replace(scene, separations=(inner, scene.separations[1]), searched=searched)
 
 
 @dataclass(frozen=True, eq=False)
