@@ -1,14 +1,29 @@
 """What the scores do at the empty angles of a source's ring."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from s4hci.detection import Look
 from s4hci.detection.noise import gradient
+from s4hci.prepare.scene import Scene
 
 WIDTH = 1.0  # resolution elements: the half-width of the ring that gives the noise
 LEVEL_WIDTH = 0.25  # and of the one that gives the mean
+REACH = 2 * WIDTH  # and beyond which no place counts
+
+
+def annulus(scene: Scene, offsets: Iterable[complex]) -> Scene:
+    """The scene, searched only on the rings of some places, so that a model need not fit the rest.
+
+    Its greatest separation stays: that sets how finely exposures are stacked, and coarser stacks are noisier.
+    """
+    radii, separation = np.abs(list(offsets)), np.abs(scene.offsets)
+    reach = max(REACH * scene.fwhm, 3.0)  # a place may lie a little off the searched pixels
+    inner = max(float(radii.min()) - reach, scene.separations[0])
+    searched = scene.searched & (inner <= separation) & (separation <= radii.max() + reach)
+    return replace(scene, separations=(inner, scene.separations[1]), searched=searched)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +48,7 @@ class Ring:
     def at(cls, look: Look, offset: complex) -> "Ring":
         distance = np.abs(look.separation - abs(offset)) / look.scene.fwhm
         distance -= distance[look.empty].min()
-        where = look.empty & (distance < 2 * WIDTH)
+        where = look.empty & (distance < REACH)
         weights, narrow = (np.exp(-0.5 * (distance[where] / width) ** 2) for width in (WIDTH, LEVEL_WIDTH))
         weights, narrow = weights / weights.sum(), narrow / narrow.sum()
         scores = look.filter.scores[:, where].astype(float)
