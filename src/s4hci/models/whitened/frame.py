@@ -53,7 +53,8 @@ class SpeckleFrame:
             quality *= _steadiness(np.broadcast_to(obs.variance, obs.data.shape), masked, scene.fwhm)
         inner = max(scene.separations[0] / steps.max() - REACH * SAMPLING, obs.mask_radius / steps.max(), 1)
         edge = np.abs(scene.offsets)[quality.any(0)].max(initial=0)
-        outer = min(scene.separations[1] / steps.min() + REACH * SAMPLING, edge / steps.min())
+        farthest = min(scene.separations[1], np.abs(scene.offsets[scene.searched]).max() + 1)
+        outer = min(farthest / steps.min() + REACH * SAMPLING, edge / steps.min())
         center, spots = np.outer(obs.center, np.ones_like(steps)), np.empty(0, complex)
         if obs.spots is not None:
             tracks = np.ma.masked_invalid((obs.spots - obs.center) @ (1, 1j) / steps[:, None])
