@@ -50,7 +50,7 @@ def test_pca_is_a_truncated_svd(seed, components):
     frames, zone = random_zone(seed)
     vectors = np.linalg.svd(frames, full_matrices=False)[2][:components]
     np.testing.assert_allclose(
-        PCA(components).coefficients(zone) @ frames, frames @ vectors.T @ vectors, atol=1e-8
+        np.matmul(*PCA(components).factors(zone)) @ frames, frames @ vectors.T @ vectors, atol=1e-8
     )
 
 

@@ -34,7 +34,7 @@ class KLIP:
     holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> DifferentialFilter:
-        return subtract(self, scene, self.coefficients, self.zone_width, self.zone_area)
+        return subtract(self, scene, lambda zone: [self.coefficients(zone)], self.zone_width, self.zone_area)
 
     def coefficients(self, zone: Zone) -> np.ndarray:
         """(frame, frame): each frame's projection on its references' first components."""

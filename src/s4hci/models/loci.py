@@ -42,7 +42,9 @@ class LOCI:
     holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> DifferentialFilter:
-        return subtract(self, scene, self.coefficients, self.zone_width, self.zone_area, self.margin)
+        return subtract(
+            self, scene, lambda zone: [self.coefficients(zone)], self.zone_width, self.zone_area, self.margin
+        )
 
     def coefficients(self, zone: Zone) -> np.ndarray:
         """(frame, frame): the minimum of the cost, as non-negative least squares on a Cholesky factor."""

@@ -31,10 +31,10 @@ class PCA:
     holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> DifferentialFilter:
-        return subtract(self, scene, self.coefficients)
+        return subtract(self, scene, self.factors)
 
-    def coefficients(self, zone: Zone) -> np.ndarray:
-        """(frame, frame): the projection on the first components."""
+    def factors(self, zone: Zone) -> tuple[np.ndarray, np.ndarray]:
+        """(frame, component) and its transpose, whose product is the projection on the first components."""
         frames = len(zone.gram)
         places = frames**2 / max(np.sum(np.exp(-((zone.moved[zone.moved >= 0] / OVERLAP) ** 2))), frames)
         count = self.components or round(np.sqrt(frames * places) / 4)
@@ -44,4 +44,4 @@ class PCA:
                 "exposures at one angle are averaged; give fewer."
             )
         vectors = np.linalg.eigh(zone.gram)[1][:, frames - count :]
-        return vectors @ vectors.T
+        return vectors, vectors.T

@@ -7,14 +7,19 @@ held-out components are never formed: only their products with the patches and t
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any, TypeAlias
 
 import numpy as np
 from array_api_compat import array_namespace
 
 from s4hci.compute import Array
-from s4hci.models.s4.basis import ROUNDING, Basis, falling_eigh, noise_like, transposed
+from s4hci.models.s4.basis import ROUNDING, Basis, falling_eigh, noise_like, row_blocks, transposed
 
-BATCH = 20  # angles solved together
+Gram: TypeAlias = tuple[Array, ...]  # a Gram matrix, as factors in the order in which they are applied
+
+BATCH = 20  # angles that share their products, and the most that are solved together
+MOST_VALUES = 1_000_000  # in one array of the angles that are solved together
 GUARD = 0.05  # of two eigenvalues' sum: the least gap that a perturbation is divided by
 WINDOW = 10  # components on each side of the cut that are sorted again after the perturbation
 
@@ -48,30 +53,49 @@ def held_out_projections(
     """
     xp, dtype = array_namespace(patches), basis.vectors.dtype
     total, held = patches.shape[0], (2 * holdout + 1) * exposures
-    rest = patches - xp.astype(basis.coordinates, dtype) @ transposed(basis.vectors)
+    rest = xp.empty_like(patches)  # with no bright components left, single precision serves
+    for part in row_blocks(patches):
+        model = xp.astype(basis.coordinates[part, :], dtype) @ transposed(basis.vectors)
+        rest[part, :] = xp.astype(patches[part, :] - model, rest.dtype, copy=False)
     # The downdate needs a mean of exactly 0: beside a bright source, rounding would pass for components.
     coordinates = basis.coordinates - xp.mean(basis.coordinates, axis=0)
-    rest -= xp.mean(rest, axis=0)
+    rest -= xp.astype(xp.sum(rest, axis=0, dtype=xp.float64) / total, rest.dtype)
     probed_rest, probed_basis = rest @ transposed(probes), probes @ basis.vectors
-    solver = _Solver(basis.eigenvalues, _typical_eigenvalue(rest), total - held, min(counts), max(counts))
+    solver = _Solver(
+        basis.eigenvalues, _typical_eigenvalue(rest), total - held, min(counts), max(counts), dtype
+    )
     tested = xp.asarray(np.eye(exposures, held, holdout * exposures) + 1 / (total - held), dtype=dtype)  # J
+    size = max(coordinates.shape[1], exposures)
+    together = max(MOST_VALUES // (max(held, size) * size), 1)
     for first in range(0, total, BATCH * exposures):
         starts = range(0, min(BATCH * exposures, total - first), exposures)
         rows = xp.asarray((first - holdout * exposures + np.arange(starts[-1] + held)) % total)
         near, probed, nearby = (xp.take(table, rows, axis=0) for table in (coordinates, probed_rest, rest))
-        inside, probed = (xp.stack([table[i : i + held, :] for i in starts]) for table in (near, probed))
-        gram = nearby @ transposed(nearby)
-        grams = [gram[i : i + held, i : i + held] for i in starts]
-        within, beyond, images, mixing = solver.components(inside, grams)
-        own = tested @ inside
-        outside = xp.sum(tested * transposed(_apply(grams, transposed(tested))), axis=2)
-        yield Projections(
-            slice(first // exposures, first // exposures + len(starts)),
-            xp.sum(own**2, axis=2) + outside,
-            own @ transposed(probed_basis) + tested @ probed,
-            xp.astype(tested @ images @ mixing, xp.float64),
-            xp.astype((probed_basis @ within - transposed(probed) @ beyond) @ mixing, xp.float64),
-        )
+        grams = _grams(nearby, starts, held)
+        for some in range(0, len(starts), together):
+            batch, step = slice(some, some + together), first // exposures + some
+            inside, dots = (
+                xp.stack([table[i : i + held, :] for i in starts[batch]]) for table in (near, probed)
+            )
+            within, beyond, images, mixing = solver.components(inside, grams[batch])
+            own = tested @ inside
+            outside = xp.sum(tested * transposed(_apply(grams[batch], transposed(tested))), axis=2)
+            yield Projections(
+                slice(step, step + inside.shape[0]),
+                xp.sum(own**2, axis=2) + outside,
+                own @ transposed(probed_basis) + tested @ dots,
+                xp.astype(tested @ images @ mixing, xp.float64),
+                xp.astype((probed_basis @ within - transposed(dots) @ beyond) @ mixing, xp.float64),
+            )
+        del nearby, grams
+
+
+def _grams(rests: Array, starts: range, held: int) -> list[Gram]:
+    """For each run of `held` rows. With more rows than columns, the factors are smaller and quicker."""
+    if rests.shape[0] > rests.shape[1]:
+        return [(transposed(rests[i : i + held, :]), rests[i : i + held, :]) for i in starts]
+    gram = rests @ transposed(rests)
+    return [(gram[i : i + held, i : i + held],) for i in starts]
 
 
 @dataclass(frozen=True)
@@ -83,14 +107,15 @@ class _Solver:
     training: int
     fewest: int
     most: int
+    dtype: Any
 
-    def components(self, inside: Array, grams: list[Array]) -> tuple[Array, Array, Array, Array]:
+    def components(self, inside: Array, grams: list[Gram]) -> tuple[Array, Array, Array, Array]:
         """The training set's components, given the held-out patches' coordinates and their rests' Grams.
 
         Component k is `(vectors @ within - rest.T @ beyond) @ mixing[:, k]`. The `images` are the held-out
         patches times those vectors, before the mixing.
         """
-        xp, dtype = array_namespace(inside), grams[0].dtype
+        xp, dtype = array_namespace(inside), self.dtype
         count = min(self.most + WINDOW, inside.shape[2])
         scatter = self.eigenvalues * xp.eye(inside.shape[2], dtype=xp.float64) - self._scatter(inside)
         values, vectors, inside = (xp.astype(a, dtype, copy=False) for a in (*falling_eigh(scatter), inside))
@@ -131,11 +156,15 @@ class _Solver:
         return transposed(held) @ held + transposed(total) * (total / self.training)
 
 
-def _apply(grams: list[Array], columns: Array) -> Array:
+def _apply(grams: list[Gram], columns: Array) -> Array:
     """Each Gram matrix times its columns. They are overlapping views, too large to be copied into a stack."""
     xp = array_namespace(columns)
-    columns = xp.broadcast_to(columns, (len(grams), *columns.shape[-2:]))
-    return xp.stack([gram @ columns[i, ...] for i, gram in enumerate(grams)])
+    single = xp.astype(columns, grams[0][0].dtype, copy=False)
+    single = xp.broadcast_to(single, (len(grams), *columns.shape[-2:]))
+    products = [
+        reduce(lambda done, factor: factor @ done, gram, single[i, ...]) for i, gram in enumerate(grams)
+    ]
+    return xp.astype(xp.stack(products), columns.dtype, copy=False)
 
 
 def _inverse(lower: Array) -> Array:

@@ -102,7 +102,9 @@ class S4:
             nothing = np.zeros((angles, channels), "f4")
             blank = RingMaps(nothing, np.zeros((angles, channels, channels), "f4"), nothing)
             return RingFit(dict.fromkeys(self.counts, blank), max(self.counts), holdout, True)
-        patches = ring.patches(polar / unit)
+        polar /= unit
+        patches = ring.patches(polar)
+        del polar
 
         live = int(xp.count_nonzero(xp.any(known, axis=(0, 2, 3))))
         # In one channel a speckle has a companion's shape, so each resolution element is one freedom.
@@ -119,7 +121,7 @@ class S4:
         maps = {}
         for k, parts in zip(self.counts, zip(*results, strict=True), strict=True):
             scores, responses, residual = (to_host(xp.concat(part)) for part in zip(*parts, strict=True))
-            maps[k] = RingMaps(scores * peak, responses * (peak**2 / unit), residual * unit)
+            maps[k] = RingMaps(scores * peak, (responses * (peak**2 / unit)).astype("f4"), residual * unit)
         return RingFit(maps, cap, holdout, basis.sufficient)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from s4hci.compute import Array
-from s4hci.models.s4.basis import ROUNDING, transposed
+from s4hci.models.s4.basis import ROUNDING, row_blocks, transposed
 from s4hci.models.s4.holdout import Projections
 from s4hci.models.s4.rings import Ring
 
@@ -34,7 +34,9 @@ class Probes:
         split = [np.eye(channels)[:, None, :, None] * patch for patch in (companion, middle)]
         vectors = xp.asarray(np.reshape(split, (2 * channels, -1)), dtype=xp.float32)
         energies = xp.sum(vectors**2, axis=1)
-        usable = xp.astype(ring.patches(known), xp.float32) @ transposed(vectors**2) > UNMASKED * energies
+        seen, squares = ring.patches(known), transposed(vectors**2)
+        shares = [xp.astype(seen[rows, :], xp.float32) @ squares for rows in row_blocks(seen)]
+        usable = xp.concat(shares) > UNMASKED * energies
         return cls(vectors, energies, xp.reshape(xp.astype(usable, xp.float32), (*known.shape[:2], -1)))
 
     def correlate(self, batch: Projections, count: int) -> tuple[Array, Array, Array]:

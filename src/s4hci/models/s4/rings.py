@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from math import ceil
 
 import numpy as np
@@ -22,8 +22,11 @@ def angle_count(separation: int) -> int:
 
 def masked_data(scene: Scene) -> Array:
     """The data on the device, NaN where masked."""
-    mask = scene.obs.mask
-    return to_device(scene.data() if mask is None else np.where(mask, np.float32("nan"), scene.data()))
+    data, mask = scene.data(), scene.obs.mask
+    if mask is not None:
+        data = data if scene.added else data.copy()  # with sources they are a copy already
+        np.copyto(data, np.nan, where=mask)
+    return to_device(data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,7 @@ class Ring:
         xp, obs = array_namespace(data), self.obs
         height, width = data.shape[2:]
 
-        @cache
+        @lru_cache(1)
         def sampler(rotation: float) -> tuple[Sampler, Array]:
             places = to_detector(self._places(np.arange(self.angles)), rotation, obs.mirror)
             x, y = obs.center[0] + places.real, obs.center[1] + places.imag
@@ -65,7 +68,7 @@ class Ring:
             jacobian = np.where(within, self.radii / self.separation, np.nan)
             return Sampler.at(x, y, data.shape), xp.asarray(jacobian.astype("f4"))
 
-        grids = [sampler(rotation) for rotation in obs.rotations]
+        grids = map(sampler, obs.rotations)
         values = xp.stack([at(data[n, ...]) * jacobian for n, (at, jacobian) in enumerate(grids)])
         values = xp.permute_dims(values, (2, 0, 1, 3))
         known, zero = xp.isfinite(values), xp.zeros((), dtype=xp.float32)
@@ -77,8 +80,11 @@ class Ring:
     def patches(self, polar: Array) -> Array:
         """(angle * exposure, dimension): the window slid round the ring."""
         xp = array_namespace(polar)
-        columns = [xp.roll(polar, -int(offset), axis=0) for offset in self.offsets]
-        return xp.reshape(xp.stack(columns, axis=2), (polar.shape[0] * polar.shape[1], -1))
+        angles, exposures, channels, radii = polar.shape
+        patches = xp.empty((angles, exposures, self.patch_width, channels, radii), dtype=polar.dtype)
+        for column, offset in enumerate(self.offsets):
+            patches[:, :, column, ...] = xp.roll(polar, -int(offset), axis=0)
+        return xp.reshape(patches, (angles * exposures, -1))
 
     def companion(self) -> np.ndarray:
         """(offset, channel, radius): a source of unit contrast in the middle of a patch."""
