@@ -12,18 +12,18 @@ import numpy as np
 import psutil
 
 import s4hci
-from s4hci.compute import using
+from s4hci.compute import threads_in_use, using
 from s4hci.detection import Look
-from s4hci.pipeline.memory import memory_needed
+from s4hci.pipeline.memory import Job
 from s4hci.prepare import prepare
 
 DISTINCT = 10  # exposures are simulated once and blended, as a full sequence would take a minute
 
 
-def sequence(size, exposures):
+def sequence(size, exposures, preset="sphere", seed=0, **settings):
     """Drifting speckles under 30 degrees of rotation, with fresh photon noise in every exposure."""
-    obs = s4hci.simulate("sphere", 0, size=size, exposures=DISTINCT, photons=1e13)
-    rng, data = np.random.default_rng(0), np.empty((exposures, *obs.data.shape[1:]), "f4")
+    obs = s4hci.simulate(preset, seed, size=size, exposures=DISTINCT, photons=1e13, **settings)
+    rng, data = np.random.default_rng(seed), np.empty((exposures, *obs.data.shape[1:]), "f4")
     scale = 500 / np.median(obs.data[0])
     for cube, at in zip(data, np.linspace(0, DISTINCT - 1.001, exposures), strict=True):
         cube[:] = scale * ((1 - at % 1) * obs.data[int(at)] + at % 1 * obs.data[int(at) + 1])
@@ -54,11 +54,13 @@ def one_map(scene, device):
 
 def measure(size, exposures, device):
     obs = sequence(size, exposures)
-    _, seconds, peak = timed(lambda: s4hci.detect(obs))
+    found, seconds, peak = timed(lambda: s4hci.detect(obs))
+    estimate = Job(None, s4hci.WhitenedS4()).to_finish(found.search.scene, [obs], threads_in_use())
+    del found
     print(
         f"{exposures:4} x 39 x {size}^2 ({obs.data.nbytes / 1e9:.2f} GB): {seconds:5.1f} s, "
         f"{1e9 * seconds / obs.data.size:4.0f} ns a value, peak {peak / 1e9:.2f} GB "
-        f"(estimated {memory_needed(obs, (), psutil.cpu_count()) / 1e9:.2f})",
+        f"(estimated {estimate / 1e9:.2f})",
         flush=True,
     )
     if device:

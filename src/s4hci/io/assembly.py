@@ -1,5 +1,7 @@
 """Load what a draft points to, and make the observation."""
 
+import math
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ from s4hci.observation import Observation
 ATTRIBUTES = tuple(field.name for field in fields(Observation))
 
 
-def assemble(draft: Draft, listed: list[Path]) -> Observation:
+def assemble(draft: Draft, listed: list[Path], admit: Callable[[Observation], object]) -> Observation:
     """The observation. Short lists are checked first, so that a mismatch does not wait for the cubes."""
     values: dict[str, Any] = {"wavelengths": wavelengths_of(draft)}
     axes = axis_order(draft.values["axes"]) if "axes" in draft.values else None
@@ -33,6 +35,8 @@ def assemble(draft: Draft, listed: list[Path]) -> Observation:
     if not images:
         values["data"] = checked(draft, data=draft.values["data"], **values).data
     values |= per_exposure(draft, layout, counts or [len(values["data"])], listed) | small_files(draft)
+    if images:
+        admit(_blank(draft, layout.joined(images), values))
     values |= {
         name: _planes(draft, name, layout, images) for name in ("variance", "mask") if name in draft.values
     }
@@ -56,6 +60,20 @@ def assemble(draft: Draft, listed: list[Path]) -> Observation:
             f"does not match the {layout.channels} wavelengths; give (exposure, channel, spot, 2)."
         )
     return obs if obs.has_center or obs.spots is None else _center_from_spots(obs)
+
+
+def _blank(draft: Draft, shape: tuple[int, ...], values: dict[str, Any]) -> Observation:
+    """What the headers say of the observation's size and optics, in arrays that take no memory."""
+    arrays = {"data": np.broadcast_to(np.float32(0), shape)}
+    for name, zero in (("variance", np.float32(0)), ("mask", np.False_)):
+        planes = draft.values.get(name)
+        if isinstance(planes, Planes) or (
+            isinstance(planes, Path) and math.prod(main_image(planes).shape) == math.prod(shape)
+        ):
+            arrays[name] = np.broadcast_to(zero, shape)
+    known = draft.values | values
+    names = known.keys() & {"wavelengths", "angles", "center", "pixel_scale", "diameter"}
+    return checked(draft, **arrays, **{name: known[name] for name in names})
 
 
 def _recorded(draft: Draft) -> dict[str, Any]:

@@ -42,6 +42,13 @@ def read(paths: Paths, **overrides: Any) -> Observation:
         psf_scale: The factor that brings the PSF to the data's units.
         waffle: A file of separate frames with satellite spots, to find the star in.
     """
+    return read_if(lambda blank: None, paths, overrides)
+
+
+def read_if(
+    admit: Callable[[Observation], object], paths: Paths, overrides: Mapping[str, Any]
+) -> Observation:
+    """As `read`. Before any cube is loaded, `admit` is shown blank data of their shape, and may refuse."""
     overrides = {name: value for name, value in overrides.items() if value is not None}
     draft, forced = Draft(), _named(overrides.get("instrument"))
     if forced:
@@ -60,7 +67,7 @@ def read(paths: Paths, **overrides: Any) -> Observation:
             generic.offer_center(draft)
         generic.describe(draft)
         _note_unused(draft, found)
-    return assemble(draft, found.listed)
+    return assemble(draft, found.listed, admit)
 
 
 def register_reader(

@@ -70,8 +70,8 @@ class Layout:
             )
         return (*lead, *frame)
 
-    def stack(self, images: list[Image], dtype: str = "f4") -> np.ndarray:
-        """All the arrays, one after another in time."""
+    def joined(self, images: list[Image]) -> tuple[int, ...]:
+        """The shape of all the arrays, one after another in time."""
         shapes = [self.shape(image) for image in images]
         for image, shape in zip(images, shapes, strict=True):
             if shape[2:] != shapes[0][2:]:
@@ -79,8 +79,12 @@ class Layout:
                     f"{image.path} has shape {image.shape}, but {images[0].path} has {images[0].shape}; "
                     "give the files of one sequence, with frames of one size."
                 )
-        ends = np.cumsum([shape[0] for shape in shapes])
-        out = _allocate((int(ends[-1]), *shapes[0][1:]), dtype, images[0])
+        return sum(shape[0] for shape in shapes), *shapes[0][1:]
+
+    def stack(self, images: list[Image], dtype: str = "f4") -> np.ndarray:
+        """All the arrays, one after another in time."""
+        out = _allocate(self.joined(images), dtype, images[0])
+        ends = np.cumsum([self.shape(image)[0] for image in images])
 
         def fill(job: tuple[Image, np.ndarray]) -> None:
             image, part = job

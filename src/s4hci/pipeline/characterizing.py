@@ -1,6 +1,7 @@
 """`characterize`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from s4hci.measure.systematics import systematic_errors
 from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
 from s4hci.pipeline.detecting import require_observation, template_bank
-from s4hci.prepare import prepare
+from s4hci.pipeline.memory import Job
 from s4hci.prepare.scene import Scene
 
 CLOSEST = 0.5  # resolution elements: two places any closer are one source
@@ -32,6 +33,7 @@ def characterize(
     bins: Any = None,
     systematics: Mapping[str, Any] | None = None,
     threads: int | None = None,
+    memory: float | None = None,
     device: Any = None,
     progress: Progress | None = None,
 ) -> Any:
@@ -46,6 +48,7 @@ def characterize(
         systematics: Any of the errors of "center" (pixels), "pixel_scale" (relative), "north" (degrees)
             and "star_flux" (relative), in place of the observation's and the defaults.
         threads: How many to use; by default one per core.
+        memory: The most to use, in gigabytes; by default what is free.
         device: "cpu" or "cuda".
         progress: Called with a stage's name, its steps done, and its steps in all.
 
@@ -60,23 +63,35 @@ def characterize(
         isinstance(candidate, list | tuple) and not _is_pair(candidate)
     )
     earlier = found.search if found else None
+    job = Job(memory, WhitenedS4(), spectra=True)
+    if earlier:
+        job = Job(memory, earlier.look.model, earlier.scene.separations, spectra=True, earlier=earlier)
     with using(threads, device, progress):
-        scene = prepare(require_observation(obs), earlier and earlier.scene.separations)
-        places = [_place(one, scene) for one in (candidate if several else [candidate])]
-        _require_apart(places, scene.fwhm)
-        errors = systematic_errors(scene.obs, systematics)
-        model = WhitenedS4(bin_channels=False)
-        results = measure(model, _search(scene, earlier), places, *errors) if places else []
+        scene = job.prepare(require_observation(obs))
+        if earlier and _alike(scene.obs, earlier.scene.obs):  # so that a second mended copy is not kept
+            same = {name: getattr(earlier.scene.obs, name) for name in ("data", "variance", "mask")}
+            scene = replace(scene, obs=scene.obs.replace(**same))
+        else:
+            earlier = None
+        with using(job.threads(earlier.scene if earlier else scene, obs)):
+            results = measured(scene, earlier, candidate if several else [candidate], systematics)
     results = [one if bins is None else one.binned(bins) for one in results]
     return results if several else results[0]
 
 
-def _search(scene: Scene, earlier: Search | None) -> Search:
-    """By the default method: the earlier one, if it is of the same scene but for any reference stars."""
-    if earlier and isinstance(earlier.look.model, WhitenedS4) and _alike(scene.obs, earlier.scene.obs):
-        return earlier
-    model = WhitenedS4()
-    return search(model, scene, template_bank(model.default_templates, scene.obs))
+def measured(
+    scene: Scene, earlier: Search | None, candidates: Any, systematics: Mapping[str, Any] | None = None
+) -> list[Measurement]:
+    """`earlier` is a search of this scene, but for any reference stars. Only the default method's serves."""
+    places = [_place(one, scene) for one in candidates]
+    _require_apart(places, scene.fwhm)
+    errors = systematic_errors(scene.obs, systematics)
+    if not places:
+        return []
+    if not (earlier and isinstance(earlier.look.model, WhitenedS4)):
+        model = WhitenedS4()
+        earlier = search(model, scene, template_bank(model.default_templates, scene.obs))
+    return measure(WhitenedS4(bin_channels=False), earlier, places, *errors)
 
 
 def _alike(one: Observation, other: Observation) -> bool:

@@ -12,9 +12,9 @@ from s4hci.errors import InputError
 from s4hci.models.protocol import Model
 from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
-from s4hci.pipeline.memory import threads_within
+from s4hci.pipeline.memory import Job
 from s4hci.pipeline.references import with_references
-from s4hci.prepare import prepare, with_psf
+from s4hci.prepare import Scene, with_psf
 
 Templates = str | Sequence[Any] | Mapping[str, Any] | None
 
@@ -44,16 +44,23 @@ def detect(
         device: "cpu" or "cuda".
         progress: Called with a stage's name, its steps done, and its steps in all.
     """
-    method, obs = _method(method), require_observation(obs)
     references = [references] if isinstance(references, Observation) else references
-    stars = [require_observation(star) for star in references]
-    if stars and not isinstance(method, WhitenedS4):
-        raise InputError(f"{type(method).__name__} cannot use reference stars; use the default method.")
-    with using(threads, device, progress), using(threads_within(memory, obs, stars)):
-        with using(device="cpu"):
-            scene = prepare(obs, separations, alone=not stars)
-        bank = template_bank(method.default_templates if templates is None else templates, scene.obs)
-        return summarise(search(method, with_references(method, scene, stars, bank), bank))
+    job = Job(memory, model_of(method), separations, references=[require_observation(s) for s in references])
+    with using(threads, device, progress):
+        scene = prepared(job, require_observation(obs))
+        with using(job.threads(scene, obs)):
+            return searched(job, scene, templates)
+
+
+def prepared(job: Job, obs: Observation) -> Scene:
+    if job.references and not isinstance(job.method, WhitenedS4):
+        raise InputError(f"{type(job.method).__name__} cannot use reference stars; use the default method.")
+    return job.prepare(obs, alone=not job.references)
+
+
+def searched(job: Job, scene: Scene, templates: Templates) -> Detection:
+    bank = template_bank(job.method.default_templates if templates is None else templates, scene.obs)
+    return summarise(search(job.method, with_references(job.method, scene, job.references, bank), bank))
 
 
 def inject(obs: Observation, companions: Companion | Iterable[Companion]) -> Observation:
@@ -70,7 +77,7 @@ def require_observation(obs: Any) -> Observation:
     return obs
 
 
-def _method(method: Any) -> Model:
+def model_of(method: Any) -> Model:
     if method is None:
         return WhitenedS4()
     if isinstance(method, type) or not hasattr(method, "fit"):

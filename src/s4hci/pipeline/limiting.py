@@ -13,6 +13,8 @@ from s4hci.measure.limits import Limits, measure_limits
 from s4hci.models.protocol import Model
 from s4hci.observation import Observation
 from s4hci.pipeline.detecting import Templates, detect, require_observation
+from s4hci.pipeline.memory import Job
+from s4hci.prepare.zone import span
 
 
 def limits(
@@ -24,6 +26,7 @@ def limits(
     found: Detection | None = None,
     false_alarm_probability: float = DETECTION_LEVEL,
     threads: int | None = None,
+    memory: float | None = None,
     device: Any = None,
     progress: Progress | None = None,
 ) -> Limits:
@@ -44,26 +47,30 @@ def limits(
             f"false_alarm_probability is {false_alarm_probability!r}; give a number between "
             f"{LEAST_PROBABILITY:g} and 1, such as {DETECTION_LEVEL}."
         )
-    span = None if separations is None else _span(obs, separations)
+    wanted = None if separations is None else span(obs, separations)
     with using(threads, device, progress):
         if found is None:
             # No search can be made under the mask, but the answer there is NaN and not an error.
-            hidden = span is not None and span[1] <= (obs.mask_radius or 0)
-            found = detect(obs, method, templates, None if hidden else span)
+            hidden = wanted is not None and wanted[1] <= (obs.mask_radius or 0)
+            found = detect(obs, method, templates, None if hidden else wanted, memory=memory)
         else:
             _require_match(found, obs, method, templates)
         assert found.search is not None
-        searched, corner = found.search.scene.separations, found.search.look.separation.max()
-        least, greatest = span or (1.0, searched[1])
-        return measure_limits(found, (least, min(greatest, max(corner, least))), false_alarm_probability)
+        with using(
+            Job(memory, found.search.look.model, earlier=found.search).threads(found.search.scene, obs)
+        ):
+            return limits_of(found, wanted, false_alarm_probability)
 
 
-def _span(obs: Observation, separations: Any) -> tuple[float, float]:
-    listed = np.iterable(separations) and not isinstance(separations, str)
-    pair = [obs.pixels(length) for length in separations] if listed else []
-    if len(pair) != 2 or any(np.ndim(length) for length in pair) or not 0 <= pair[0] < pair[1]:
-        raise InputError(f"separations is {separations}; give the least and the greatest, in that order.")
-    return float(pair[0]), float(pair[1])
+def limits_of(
+    found: Detection,
+    wanted: tuple[float, float] | None = None,
+    false_alarm_probability: float = DETECTION_LEVEL,
+) -> Limits:
+    assert found.search is not None
+    searched, corner = found.search.scene.separations, found.search.look.separation.max()
+    least, greatest = wanted or (1.0, searched[1])
+    return measure_limits(found, (least, min(greatest, max(corner, least))), false_alarm_probability)
 
 
 def _require_match(found: Any, obs: Observation, method: Any, templates: Any) -> None:

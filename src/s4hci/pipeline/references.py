@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from s4hci.companion import Template, with_sources
+from s4hci.companion import Template
 from s4hci.compute import each
 from s4hci.detection import DETECTION_LEVEL, search
 from s4hci.errors import InputError
@@ -30,21 +30,18 @@ def with_references(
         return scene
     for number, star in enumerate(stars, 1):
         _require_alike(scene.obs, star, f"Reference star {number} ({named(star)})")
-    ready = each(lambda star: prepare(star, alone=False), stars, "Preparing the reference stars")
-    moved = [_onto(scene, star) for star in ready]
+    # Without wavelengths or rotation, only other stars can show a star's companions.
+    blind = [len(star.wavelengths) == 1 and np.ptp(star.angles) == 0 for star in stars]
+    moved = each(lambda star: _onto(scene, prepare(star, alone=False)), stars if any(blind) else ())
 
     def cleared(index: int) -> Scene:
-        star = ready[index]
-        if (
-            len(star.resolution) == 1 and np.ptp(star.obs.angles) == 0
-        ):  # only other stars can show its companions
-            others = [*moved[:index], *moved[index + 1 :]] or [scene]
-            star = replace(star, references=tuple(_onto(star, other) for other in others))
-        peaks = search(model, star, templates).peaks
-        sources = [-peak.source for peak in peaks if peak.false_alarm_probability < DETECTION_LEVEL]
-        if not sources:
-            return moved[index]
-        return _onto(scene, replace(star, obs=star.obs.replace(data=with_sources(star.obs, sources))))
+        star = prepare(stars[index], alone=False)
+        others = ([*moved[:index], *moved[index + 1 :]] or [scene]) if blind[index] else []
+        peaks = search(
+            model, replace(star, references=tuple(_onto(star, o) for o in others)), templates
+        ).peaks
+        found = [peak.source for peak in peaks if peak.false_alarm_probability < DETECTION_LEVEL]
+        return _onto(scene, star.minus(found))
 
     references = each(cleared, range(len(stars)), "Searching the reference stars")
     note = f"{len(stars)} reference star{'s were' if len(stars) > 1 else ' was'} given."
@@ -70,14 +67,16 @@ def _require_alike(obs: Observation, star: Observation, label: str) -> None:
 
 
 def _onto(scene: Scene, star: Scene) -> Scene:
-    """Another star on this scene's frames, with its centre."""
+    """Another star on this scene's frames, with its centre, and with any added sources in its data."""
     obs, shape, by = star.obs, scene.obs.data.shape[2:], scene.obs.center - star.obs.center
     if obs.data.shape[2:] == shape and not by.any():
-        return replace(star, references=())
+        return replace(star, obs=obs.replace(data=star.data()), added=(), references=())
     # Of its mask, only the exposures that are lost whole still matter.
     lost = None if obs.mask is None else obs.mask.all((1, 2, 3), keepdims=True)
     margin = int(np.abs(by).max() + np.abs(np.subtract(shape, obs.data.shape[2:])).max()) + 8
-    padded = np.pad(obs.data, [(0, 0), (0, 0), (margin, margin), (margin, margin)], "edge")
-    data = shift(padded.shape, by - margin, shape)(padded)
+    move = shift(tuple(np.add(obs.data.shape[2:], 2 * margin)), by - margin, shape)
+    data = np.empty((*obs.data.shape[:2], *shape), "f4")
+    for index in range(len(data)):
+        data[index] = move(np.pad(star.exposure(index), [(0, 0), (margin, margin), (margin, margin)], "edge"))
     obs = obs.replace(data=data, center=scene.obs.center, mask=lost, variance=None, spots=None)
-    return replace(star, obs=obs, references=())
+    return replace(star, obs=obs, added=(), references=())

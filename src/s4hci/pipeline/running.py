@@ -13,16 +13,20 @@ from s4hci.errors import InputError
 from s4hci.measure.measurement import Measurement
 from s4hci.models.protocol import Model
 from s4hci.observation import Observation
-from s4hci.pipeline.characterizing import characterize
-from s4hci.pipeline.detecting import detect
-from s4hci.pipeline.limiting import limits
+from s4hci.pipeline.characterizing import measured
+from s4hci.pipeline.detecting import model_of, prepared, searched
+from s4hci.pipeline.limiting import limits_of
+from s4hci.pipeline.memory import Job
 from s4hci.pipeline.settings import Settings
+from s4hci.prepare.checks import require_diversity
 from s4hci.prepare.scene import Scene
+from s4hci.prepare.steps import where_sources_move
 from s4hci.report import storage
 from s4hci.report.cubes import Cubes, Quality
 from s4hci.report.extended import extended_light
 from s4hci.report.facts import Fact, facts
 from s4hci.report.figures import plot, png
+from s4hci.report.folder import Folder
 from s4hci.report.result import Result
 from s4hci.report.vetting import vet
 
@@ -65,33 +69,75 @@ def run(
     folder = None if output is None else storage.result_folder(output, overwrite)
     with using(threads, device, progress):
         _done("start")
-        obs, search = settings.observation(), settings.search()
-        inputs = settings.inputs(obs, search["references"])
+        job, obs, templates = _read(settings, memory, whole=True)
+        inputs = settings.inputs(obs, job.references)
         if folder:
             folder.check(inputs)
         settings = settings.verified(inputs)
         _done("read")
-        found = detect(obs, **search, memory=memory)
-        _done("detect")
-        result = _follow_up(obs, found, settings)
+        scene = prepared(job, obs)
+        fitting = job.threads(scene)
+        obs = _as_understood(obs, scene)
+        stated, centring = facts(obs), png(plot(obs), 100)
+        del obs  # a mended copy is all that the rest needs
+        with using(fitting):
+            found = searched(job, scene, templates)
+            _done("detect")
+            result = _follow_up(found, stated, centring, settings)
         if folder:
             storage.save(result, folder)
         _done("write")
     return result
 
 
-def _follow_up(obs: Observation, found: Detection, settings: Settings) -> Result:
+def detect_files(settings: Settings, folder: Folder, memory: float | None) -> Detection:
+    """Read and search, holding the data only until they are prepared. `folder` must not hold the inputs."""
+    job, obs, templates = _read(settings, memory, whole=False)
+    folder.check(settings.inputs(obs, job.references))
+    scene = prepared(job, obs)
+    del obs
+    with using(job.threads(scene)):
+        return searched(job, scene, templates)
+
+
+def _read(settings: Settings, memory: float | None, whole: bool) -> tuple[Job, Observation, Any]:
+    """The job, the star and the templates. Cubes that would not fit are refused from their headers."""
+    given = [settings.source] if isinstance(settings.source, Observation) else []
+    method, stars = model_of(settings.method), list[Observation]()
+    job = Job(
+        memory,
+        method,
+        settings.separations,
+        spectra=whole,
+        vetting=whole,
+        figures=True,
+        beside=given,
+        lets_go=not given,
+    )
+
+    def admit(obs: Observation) -> None:
+        replace(job, references=stars, unread=len(settings.references) - len(stars)).admit(obs)
+
+    def admit_reference(blank: Observation) -> None:
+        stars.append(blank)
+        admit(obs)
+
+    obs = settings.observation(admit)
+    search = settings.search(admit_reference)
+    return replace(job, references=search["references"]), obs, search["templates"]
+
+
+def _follow_up(found: Detection, stated: list[Fact], centring: bytes, settings: Settings) -> Result:
     assert found.search is not None
     scene = found.search.scene
-    depth = limits(obs, found=found)
+    depth = limits_of(found)
     _done("limits")
-    measurements, doubts = _measurements(obs, found)
+    measurements, doubts = _measurements(found)
     _done("measure")
     whole = found.search.look.model.fit(scene)
     cubes, vettings = Cubes.of(scene, whole), vet(found, whole)
     _done("vet")
-    obs = _as_understood(obs, scene)
-    searched = {
+    choices = {
         "method": found.method,
         "templates": ", ".join(found.templates),
         "separations": "{:.1f} to {:.1f} px".format(*scene.separations),
@@ -108,18 +154,23 @@ def _follow_up(obs: Observation, found: Detection, settings: Settings) -> Result
         vettings=vettings,
         cubes=cubes,
         quality=Quality.of(scene),
-        facts=(*facts(obs), *(Fact(name, value, "") for name, value in searched.items())),
-        centring=png(plot(obs), 100),
+        facts=(*stated, *(Fact(name, value, "") for name, value in choices.items())),
+        centring=centring,
         warnings=(*extended_light(found), *doubts),
         settings=settings.toml(),
         version=__version__,
     )
 
 
-def _measurements(obs: Observation, found: Detection) -> tuple[list[Measurement], list[str]]:
+def _measurements(found: Detection) -> tuple[list[Measurement], list[str]]:
     """Those of the detections, or the reason why there are none: the search is still worth reporting."""
+    assert found.search is not None
+    if not len(found.detections):
+        return [], []
     try:
-        return characterize(obs, found.detections, found=found) if len(found.detections) else [], []
+        scene = replace(found.search.scene, references=())
+        require_diversity(scene.obs)
+        return measured(where_sources_move(scene), found.search, found.detections), []
     except InputError as error:
         return [], [f"The detections could not be measured. {error}"]
 

@@ -3,7 +3,7 @@
 import glob
 import hashlib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -17,10 +17,12 @@ import s4hci
 from s4hci.companion import Template
 from s4hci.compute import each
 from s4hci.errors import InputError
-from s4hci.io import read, read_spectrum
+from s4hci.io import read_if, read_spectrum
 from s4hci.models.protocol import Model
 from s4hci.observation import Observation
 from s4hci.report.text import FORMAT, printable
+
+Admit = Callable[[Observation], object]
 
 METHODS = {"whitened": "WhitenedS4", "s4": "S4", "klip": "KLIP", "loci": "LOCI", "pca": "PCA"}
 # What holds for every star that the instrument saw, and so also serves to read reference stars.
@@ -72,16 +74,19 @@ class Settings:
             changes["checksums"] = {}
         return replace(self, overrides={**self.overrides, **overrides}, **changes)
 
-    def observation(self) -> Observation:
+    def observation(self, admit: Admit = lambda blank: None) -> Observation:
+        """`admit` is shown its shape before its cubes are loaded, and may refuse."""
         if self.source is None:
             raise InputError("No input was given; give a file, a folder or a glob, or a settings file.")
-        return _observation(self.source, self.overrides)
+        return _observation(self.source, self.overrides, admit)
 
-    def search(self) -> dict[str, Any]:
+    def search(self, admit: Admit = lambda blank: None) -> dict[str, Any]:
         """The keywords of `detect`, with the spectra and the reference stars read."""
         bank = self._bank()
         shared = {name: value for name, value in self.overrides.items() if name in OF_THE_INSTRUMENT}
-        stars = [_observation(s, {} if isinstance(s, Observation) else shared) for s in self.references]
+        stars = [
+            _observation(s, {} if isinstance(s, Observation) else shared, admit) for s in self.references
+        ]
         return {
             "method": self.method,
             "separations": self.separations,
@@ -207,12 +212,12 @@ def checksums(paths: list[str]) -> dict[str, str]:
     return dict(zip(paths, each(digest, paths), strict=True))
 
 
-def _observation(source: Any, overrides: Mapping[str, Any]) -> Observation:
+def _observation(source: Any, overrides: Mapping[str, Any], admit: Admit) -> Observation:
     for name, value in {"input": source, **overrides}.items():
         if isinstance(value, dict) and value == _IN_MEMORY:
             raise InputError(f"The settings' {name} was given in memory, not as a file; give it again.")
     if not isinstance(source, Observation):
-        return read(source, **overrides)
+        return read_if(admit, source, overrides)
     if overrides:
         raise InputError(f"{', '.join(overrides)} can only override files; use the Observation's `replace`.")
     return source

@@ -8,16 +8,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 from s4hci.compute import each
 from s4hci.geometry import shift
 from s4hci.geometry.separable import LOBES
+from s4hci.observation import Observation
 from s4hci.prepare.cleaning import Cleaned, compact, workspace
 from s4hci.prepare.images import spread
 
 TILE = 32  # a shift reaches only a few pixels, so one small matrix serves every strip of a frame
 
 
-def align(cleaned: Cleaned, shifts: np.ndarray, writable: bool) -> Cleaned:
-    """Move each frame by its (exposure, channel, 2) shift. Masks and variances move by whole pixels."""
+def align(cleaned: Cleaned, shifts: np.ndarray, given: Observation) -> Cleaned:
+    """Move each frame by its (exposure, channel, 2) shift. Masks and variances move by whole pixels.
+
+    What is a copy already, and not the `given` array, is moved in place.
+    """
     source, whole = cleaned.data, shifts.round().astype(int)
-    data = workspace(source, writable)
+    data = workspace(source, not np.may_share_memory(source, given.data))
     span = TILE + 2 * LOBES
 
     def move(exposure: int) -> None:
@@ -32,7 +36,9 @@ def align(cleaned: Cleaned, shifts: np.ndarray, writable: bool) -> Cleaned:
         mask = mask if mask.shape == data.shape else np.broadcast_to(mask, data.shape).copy()
         mask = compact(_carry(mask, whole, True))
         if variance is not None and np.prod(variance.shape[-2:]) > 1:
-            variance = _carry(np.broadcast_to(variance, data.shape).copy(), whole, None)
+            own = variance.shape == data.shape and not np.may_share_memory(variance, given.variance)
+            variance = workspace(variance, True) if own else np.broadcast_to(variance, data.shape).copy()
+            variance = _carry(variance, whole, None)
     chosen = spread(len(data), 5)
     some = whole[chosen, ::4]
     outside = _carry(np.tile(cleaned.outside, (*some.shape[:2], 1, 1)), some, True).mean((0, 1)) > 0.5

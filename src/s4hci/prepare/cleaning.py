@@ -1,5 +1,6 @@
 """Turn flawed data into finite data and a mask."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,8 +28,11 @@ class Cleaned:
     notes: tuple[str, ...]
 
 
-def clean(obs: Observation, resolution: np.ndarray, writable: bool = False) -> Cleaned:
-    """Fill small flaws and mask the rest. `writable` data are a copy, and may be changed in place."""
+def clean(obs: Observation, resolution: np.ndarray, writable: bool, copying: Callable[[], object]) -> Cleaned:
+    """Fill small flaws and mask the rest. `writable` data are a copy, and may be changed in place.
+
+    `copying` is called before they or their variance are copied.
+    """
     outside, dead = flaws.padding(obs), flaws.dead_frames(obs, resolution)
     if dead.all():
         raise InputError(
@@ -48,6 +52,7 @@ def clean(obs: Observation, resolution: np.ndarray, writable: bool = False) -> C
 
     data, mask, filled = obs.data, np.zeros((1, 1, 1, 1), bool), 0
     if bad is not None or lasting.any():
+        copying()
         bad = np.zeros(data.shape, bool) if bad is None else bad
         bad |= lasting
         pattern = np.where(lasting, np.nan, pattern)
@@ -66,12 +71,14 @@ def clean(obs: Observation, resolution: np.ndarray, writable: bool = False) -> C
         filled, mask = sum(each(repair, range(len(pattern)), "Filling flaws")), compact(bad)
     notes = _notes(obs, dead, filled, mask, outside)
     if ceiling < np.inf:
-        mask = compact(mask | (data >= ceiling))
+        top = data >= ceiling
+        top |= mask
+        mask = compact(top)
         notes.append(
             "The data are saturated. Pixels at the top level are masked; "
             "a PSF or spots that reach it give wrong contrasts."
         )
-    return Cleaned(data, mask, _usable_variance(obs.variance), outside, pattern, tuple(notes))
+    return Cleaned(data, mask, _usable_variance(obs.variance, copying), outside, pattern, tuple(notes))
 
 
 def _survey(
@@ -131,10 +138,11 @@ def compact(mask: np.ndarray) -> np.ndarray:
     return mask
 
 
-def _usable_variance(variance: np.ndarray | None) -> np.ndarray | None:
+def _usable_variance(variance: np.ndarray | None, copying: Callable[[], object]) -> np.ndarray | None:
     if variance is None or (variance.min() > 0 and variance.max() < np.inf):
         return variance
-    mended = np.array(variance, ndmin=4)
+    copying()
+    mended = np.array(variance, ndmin=4, order="C")
 
     def mend(planes: np.ndarray) -> None:
         planes[:] = smooth_fill(planes, ~((planes > 0) & (planes < np.inf)))

@@ -1,5 +1,6 @@
 """From an observation to a scene."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -24,10 +25,16 @@ LEAST_MOTION = 0.6  # lambda/D
 EVERYDAY = (2.0**-10, 2.0**20)  # speckle levels that need no rescaling
 
 
-def prepare(obs: Observation, separations: Any = None, alone: bool = True) -> Scene:
+def prepare(
+    obs: Observation,
+    separations: Any = None,
+    alone: bool = True,
+    copying: Callable[[], object] = lambda: None,
+) -> Scene:
     """Make an observation ready for a speckle model.
 
     `separations` are the least and greatest to search. A star that is not `alone` has others to learn from.
+    `copying` is called before the data or their variance are copied to be mended, and may refuse that.
     """
     with using():
         obs = _without_void_variance(obs)
@@ -35,18 +42,19 @@ def prepare(obs: Observation, separations: Any = None, alone: bool = True) -> Sc
         if alone:
             require_diversity(obs)
         centers = obs.centers  # finds the star if need be
-        given = obs.data
+        given = obs
         obs, resolution = with_psf_and_resolution(obs)
-        obs, scale = _in_everyday_units(obs)
+        obs, scale = _in_everyday_units(obs, copying)
         stated = spots.stated(obs)
-        cleaned = clean(obs, resolution, writable=scale != 1)
+        cleaned = clean(obs, resolution, scale != 1, copying)
         center = centers[0, 0]
         if np.any(centers != center):
+            copying()
             center = centers.mean((0, 1))
-            cleaned = align(cleaned, center - centers, not np.may_share_memory(cleaned.data, given))
+            cleaned = align(cleaned, center - centers, given)
         obs = obs.replace(data=cleaned.data, variance=cleaned.variance, mask=None, center=center, spots=None)
         scene = _scene(obs, cleaned, resolution, stated[0] if stated else None, separations, scale)
-        return _where_sources_move(scene) if alone else scene
+        return where_sources_move(scene) if alone else scene
 
 
 def _scene(
@@ -97,7 +105,7 @@ def _scene(
     return Scene(obs, resolution, separations, zone.on_sky(obs, usable, separations), scale=scale)
 
 
-def _where_sources_move(scene: Scene) -> Scene:
+def where_sources_move(scene: Scene) -> Scene:
     """Without the separations at which a companion stays on one speckle, and so cannot be told from it."""
     obs = scene.obs
     turn = np.radians(obs.field_rotation)
@@ -136,11 +144,12 @@ def _without_void_variance(obs: Observation) -> Observation:
     )
 
 
-def _in_everyday_units(obs: Observation) -> tuple[Observation, float]:
+def _in_everyday_units(obs: Observation, copying: Callable[[], object]) -> tuple[Observation, float]:
     level = brightness(obs, np.array([typical(obs, 1)[0]])).max()
     if level == 0 or EVERYDAY[0] < level < EVERYDAY[1]:
         return obs, 1.0
     assert obs.psf is not None
+    copying()
     power = 8 - int(np.log2(level))
     with np.errstate(over="ignore"):  # a flaw may be huge, and is as much a flaw when infinite
         return obs.replace(

@@ -36,6 +36,15 @@ def clear_of_edges(outside: np.ndarray, fwhm: float) -> np.ndarray:
     return rows[:, None] & columns
 
 
+def span(obs: Observation, wanted: Any) -> tuple[float, float]:
+    """The separations that a user gave, in pixels."""
+    listed = np.iterable(wanted) and not isinstance(wanted, str)
+    pair = [obs.pixels(length) for length in wanted] if listed else []
+    if len(pair) != 2 or any(np.ndim(length) for length in pair) or not 0 <= pair[0] < pair[1]:
+        raise InputError(f"separations is {wanted}; give the least and the greatest, in that order.")
+    return float(pair[0]), float(pair[1])
+
+
 def search_range(obs: Observation, clear: np.ndarray, fwhm: float, wanted: Any) -> tuple[float, float]:
     """The separations to search: `wanted`, cut to what the frames hold, or else all that they can."""
     assert obs.mask_radius is not None
@@ -54,13 +63,7 @@ def search_range(obs: Observation, clear: np.ndarray, fwhm: float, wanted: Any) 
             f"({obs.mask_radius:.1f} px) and the field's edge; give larger frames, or check the centre, "
             "the mask's radius and the pixel scale."
         )
-    pair = (
-        [obs.pixels(length) for length in wanted]
-        if np.iterable(wanted) and not isinstance(wanted, str)
-        else []
-    )
-    if len(pair) != 2 or any(np.ndim(length) for length in pair) or not 0 <= pair[0] < pair[1]:
-        raise InputError(f"separations is {wanted}; give the least and the greatest, in that order.")
+    pair = span(obs, wanted)
     least, greatest = max(obs.mask_radius, fwhm), float(radii[clear].max(initial=0))
     if pair[1] <= least or pair[0] >= greatest:
         raise InputError(
