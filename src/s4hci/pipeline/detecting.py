@@ -45,11 +45,12 @@ def detect(
         progress: Called with a stage's name, its steps done, and its steps in all.
     """
     references = [references] if isinstance(references, Observation) else references
-    job = Job(memory, model_of(method), separations, references=[require_observation(s) for s in references])
+    stars = [require_observation(star) for star in references]
+    job = Job(memory, model_of(method), separations, templates, references=stars)
     with using(threads, device, progress):
         scene = prepared(job, require_observation(obs))
         with using(job.threads(scene, obs)):
-            return searched(job, scene, templates)
+            return searched(job, scene)
 
 
 def prepared(job: Job, obs: Observation) -> Scene:
@@ -58,8 +59,8 @@ def prepared(job: Job, obs: Observation) -> Scene:
     return job.prepare(obs, alone=not job.references)
 
 
-def searched(job: Job, scene: Scene, templates: Templates) -> Detection:
-    bank = template_bank(job.method.default_templates if templates is None else templates, scene.obs)
+def searched(job: Job, scene: Scene) -> Detection:
+    bank = template_bank(job.method.default_templates if job.templates is None else job.templates, scene.obs)
     return summarise(search(job.method, with_references(job.method, scene, job.references, bank), bank))
 
 

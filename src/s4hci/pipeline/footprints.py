@@ -26,7 +26,7 @@ from s4hci.prepare.scene import Scene
 from s4hci.prepare.zone import EDGE, span
 
 USUAL_RESOLUTION = 3.0  # pixels per lambda/D, assumed until it is measured
-MAPS = 200  # bytes for each pixel, in the maps that are made of one fit
+MAPS = 120  # bytes for each pixel, in the maps that are made of one fit
 
 
 @dataclass(frozen=True)

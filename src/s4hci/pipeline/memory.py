@@ -1,6 +1,6 @@
 """What a job will need of memory, known before it starts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -20,7 +20,8 @@ from s4hci.prepare import Scene, prepare
 GIGABYTE = 1e9
 LIBRARIES = 0.14 * GIGABYTE
 FIGURES = 0.08 * GIGABYTE
-SLACK = 1.1  # on the arrays that come and go, since the allocator does not return all that is freed
+TEMPLATE = 100  # bytes for each pixel, in the maps of one template
+SLACK = 1.15  # on the arrays that come and go, since the allocator does not return all that is freed
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Job:
     memory: float | None
     method: Model
     separations: Any = None
+    templates: Any = None
     spectra: bool = False
     vetting: bool = False
     figures: bool = False
@@ -128,7 +130,12 @@ class Job:
             half = footprint(self.method, outline.half(), stars)
             peaks.append(kept + 4 * outline.exposure + half.plan + 3 * own.fitted + own.fitting(threads))
         moved = sum(star.data * outline.pixels / star.pixels + star.planes for star in stars)
-        return FIGURES * self.figures + moved + SLACK * max(peaks)
+        maps = (
+            TEMPLATE
+            * outline.pixels
+            * (len(self.templates) if isinstance(self.templates, list | tuple | Mapping) else 3)
+        )
+        return FIGURES * self.figures + moved + SLACK * (maps + max(peaks))
 
     def _allowed(self, *stars: Observation) -> float:
         mine = min(psutil.Process().memory_info().rss, self._held(*stars) + self._fits())

@@ -69,7 +69,7 @@ def run(
     folder = None if output is None else storage.result_folder(output, overwrite)
     with using(threads, device, progress):
         _done("start")
-        job, obs, templates = _read(settings, memory, whole=True)
+        job, obs = _read(settings, memory, whole=True)
         inputs = settings.inputs(obs, job.references)
         if folder:
             folder.check(inputs)
@@ -81,7 +81,7 @@ def run(
         stated, centring = facts(obs), png(plot(obs), 100)
         del obs  # a mended copy is all that the rest needs
         with using(fitting):
-            found = searched(job, scene, templates)
+            found = searched(job, scene)
             _done("detect")
             result = _follow_up(found, stated, centring, settings)
         if folder:
@@ -92,22 +92,23 @@ def run(
 
 def detect_files(settings: Settings, folder: Folder, memory: float | None) -> Detection:
     """Read and search, holding the data only until they are prepared. `folder` must not hold the inputs."""
-    job, obs, templates = _read(settings, memory, whole=False)
+    job, obs = _read(settings, memory, whole=False)
     folder.check(settings.inputs(obs, job.references))
     scene = prepared(job, obs)
     del obs
     with using(job.threads(scene)):
-        return searched(job, scene, templates)
+        return searched(job, scene)
 
 
-def _read(settings: Settings, memory: float | None, whole: bool) -> tuple[Job, Observation, Any]:
-    """The job, the star and the templates. Cubes that would not fit are refused from their headers."""
+def _read(settings: Settings, memory: float | None, whole: bool) -> tuple[Job, Observation]:
+    """The job and the star. Cubes that would not fit are refused from their headers."""
     given = [settings.source] if isinstance(settings.source, Observation) else []
     method, stars = model_of(settings.method), list[Observation]()
     job = Job(
         memory,
         method,
         settings.separations,
+        settings.templates,
         spectra=whole,
         vetting=whole,
         figures=True,
@@ -124,7 +125,7 @@ def _read(settings: Settings, memory: float | None, whole: bool) -> tuple[Job, O
 
     obs = settings.observation(admit)
     search = settings.search(admit_reference)
-    return replace(job, references=search["references"]), obs, search["templates"]
+    return replace(job, references=search["references"], templates=search["templates"]), obs
 
 
 def _follow_up(found: Detection, stated: list[Fact], centring: bytes, settings: Settings) -> Result:
