@@ -156,6 +156,18 @@ def test_without_a_limit_what_is_free_decides(monkeypatch):
         s4hci.detect(obs, memory=100)
 
 
+def test_the_copy_is_not_counted_again_once_it_has_taken_what_was_free(monkeypatch):
+    obs, job = star(1, 60, flawed=True), Job(None, PCA())
+    free = job.to_prepare(obs, True, 1) - LIBRARIES - size(obs) + obs.data.nbytes
+    resident = SimpleNamespace(rss=LIBRARIES + size(obs))
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: resident)
+    monkeypatch.setattr(
+        psutil, "virtual_memory", lambda: SimpleNamespace(available=free - tracemalloc.get_traced_memory()[0])
+    )
+    scene, peak = traced(lambda: job.prepare(obs))
+    assert np.isfinite(scene.obs.data).all() and peak < free
+
+
 @pytest.mark.parametrize("memory", [0, -1, np.nan, "2GB"])
 def test_a_limit_is_a_positive_number(memory):
     with pytest.raises(InputError, match="positive number of gigabytes"):

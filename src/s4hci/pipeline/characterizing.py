@@ -65,7 +65,8 @@ def characterize(
     earlier = found.search if found else None
     job = Job(memory, WhitenedS4(), spectra=True)
     if earlier:
-        job = Job(memory, earlier.look.model, earlier.scene.separations, spectra=True, earlier=earlier)
+        choices = earlier.look.model, earlier.scene.separations, earlier.templates
+        job = Job(memory, *choices, spectra=True, earlier=earlier)
     with using(threads, device, progress):
         scene = job.prepare(require_observation(obs))
         if earlier and _alike(scene.obs, earlier.scene.obs):  # so that a second mended copy is not kept

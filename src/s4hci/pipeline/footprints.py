@@ -55,9 +55,8 @@ class Outline:
             resolution = USUAL_RESOLUTION * obs.wavelengths / obs.wavelengths.mean()
         frame = obs.data.shape[2:]
         if separations is None:  # a ring may run a little past the edge
-            return cls._shrunk(
-                obs, resolution, (1, max(1.08 * (min(frame) / 2 - EDGE * resolution.mean()), 2))
-            )
+            edge = 1.02 * (min(frame) / 2 - EDGE * resolution.mean()) + 1
+            return cls._shrunk(obs, resolution, (1, max(edge, 2)))
         least, greatest = np.clip(span(obs, separations), 1, np.hypot(*frame) / 2)
         return cls._shrunk(obs, resolution, (least, greatest))
 

@@ -56,9 +56,8 @@ def limits(
         else:
             _require_match(found, obs, method, templates)
         assert found.search is not None
-        with using(
-            Job(memory, found.search.look.model, earlier=found.search).threads(found.search.scene, obs)
-        ):
+        job = Job(memory, found.search.look.model, templates=found.templates, earlier=found.search)
+        with using(job.threads(found.search.scene, obs)):
             return limits_of(found, wanted, false_alarm_probability)
 
 

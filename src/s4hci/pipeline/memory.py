@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -58,8 +59,9 @@ class Job:
 
     def prepare(self, obs: Observation, alone: bool = True) -> Scene:
         """The scene, if there is room to make it."""
+        copying = cache(lambda: self.admit(obs, mended=True))  # once made, the copy is no longer free
         with using(self.admit(obs), "cpu"):
-            return prepare(obs, self.separations, alone, lambda: self.admit(obs, mended=True))
+            return prepare(obs, self.separations, alone, copying)
 
     def admit(self, obs: Observation, mended: bool = False) -> int:
         """The most threads that can prepare the data. Their values are not looked at."""
@@ -98,7 +100,7 @@ class Job:
 
     def _held(self, *stars: Observation) -> float:
         earlier = [self.earlier.scene.obs] if self.earlier else []
-        return LIBRARIES + _bytes(*stars, *self.references, *self.beside, *earlier)
+        return LIBRARIES + FIGURES * self.figures + _bytes(*stars, *self.references, *self.beside, *earlier)
 
     def _fits(self) -> float:
         """What the earlier search keeps, beyond its data."""
@@ -130,12 +132,8 @@ class Job:
             half = footprint(self.method, outline.half(), stars)
             peaks.append(kept + 4 * outline.exposure + half.plan + 3 * own.fitted + own.fitting(threads))
         moved = sum(star.data * outline.pixels / star.pixels + star.planes for star in stars)
-        maps = (
-            TEMPLATE
-            * outline.pixels
-            * (len(self.templates) if isinstance(self.templates, list | tuple | Mapping) else 3)
-        )
-        return FIGURES * self.figures + moved + SLACK * (maps + max(peaks))
+        templates = len(self.templates) if isinstance(self.templates, list | tuple | Mapping) else 3
+        return moved + SLACK * (TEMPLATE * templates * outline.pixels + max(peaks))
 
     def _allowed(self, *stars: Observation) -> float:
         mine = min(psutil.Process().memory_info().rss, self._held(*stars) + self._fits())

@@ -76,11 +76,9 @@ def run(
         settings = settings.verified(inputs)
         _done("read")
         scene = prepared(job, obs)
-        fitting = job.threads(scene)
-        obs = _as_understood(obs, scene)
-        stated, centring = facts(obs), png(plot(obs), 100)
+        stated, centring = _described(obs, scene)
         del obs  # a mended copy is all that the rest needs
-        with using(fitting):
+        with using(job.threads(scene)):
             found = searched(job, scene)
             _done("detect")
             result = _follow_up(found, stated, centring, settings)
@@ -176,10 +174,11 @@ def _measurements(found: Detection) -> tuple[list[Measurement], list[str]]:
         return [], [f"The detections could not be measured. {error}"]
 
 
-def _as_understood(obs: Observation, scene: Scene) -> Observation:
-    """The frames as they were read, with what the preparation learnt of them."""
+def _described(obs: Observation, scene: Scene) -> tuple[list[Fact], bytes]:
+    """In words and a picture: the frames as they were read, with what the preparation learnt of them."""
     learnt = {name: getattr(scene.obs, name) for name in ("psf", "mask_radius", "relative", "provenance")}
-    return obs.replace(**learnt)
+    obs = obs.replace(**learnt)
+    return facts(obs), png(plot(obs), 100)
 
 
 def _done(step: str) -> None:
