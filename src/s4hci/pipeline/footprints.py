@@ -97,10 +97,10 @@ class Footprint(NamedTuple):
 
 
 def preparing(obs: Observation, threads: int) -> float:
-    """Beyond the data and any mended copy: flags, partial sums, and each thread's exposure or channel."""
+    """Beyond the data, their flags and any copy: partial sums, and each thread's exposure or channel."""
     exposure, channel, pixels = obs.data[0].nbytes, obs.data[:, 0].nbytes, obs.data[0, 0].size
     sums, each = 2 * min(len(obs.data) // 4 + 1, 8), max(8 * exposure, 1.5 * channel + 300 * pixels)
-    return obs.data.size + (sums + 2) * exposure + MAPS * pixels + threads * each
+    return (sums + 2) * exposure + MAPS * pixels + threads * each
 
 
 def footprint(model: Model, outline: Outline, references: list[Outline]) -> Footprint:

@@ -81,7 +81,8 @@ class Job:
 
     def to_prepare(self, obs: Observation, mended: bool, threads: int) -> float:
         """The bytes at the preparation's peak, the data and the libraries included."""
-        return self._held(obs) + self._fits() + mended * _copy(obs) + SLACK * preparing(obs, threads)
+        made = _copy(obs) if mended else obs.data.size  # or only flags
+        return self._held(obs) + self._fits() + made + SLACK * preparing(obs, threads)
 
     def to_finish(self, scene: Scene, given: Sequence[Observation], threads: int) -> float:
         """The same for the rest of the job."""

@@ -71,9 +71,10 @@ def clean(obs: Observation, resolution: np.ndarray, writable: bool, copying: Cal
         filled, mask = sum(each(repair, range(len(pattern)), "Filling flaws")), compact(bad)
     notes = _notes(obs, dead, filled, mask, outside)
     if ceiling < np.inf:
-        top = data >= ceiling
-        top |= mask
-        mask = compact(top)
+        mask = np.zeros(data.shape, bool) if bad is None else bad
+        for flags, cube in zip(mask, data, strict=True):
+            flags |= cube >= ceiling
+        mask = compact(mask)
         notes.append(
             "The data are saturated. Pixels at the top level are masked; "
             "a PSF or spots that reach it give wrong contrasts."
