@@ -21,8 +21,8 @@ def detect(
     machine: Machine,
 ) -> None:
     """Search one star: a significance map and ranked peaks."""
-    import s4hci
     from s4hci.compute import using
+    from s4hci.pipeline.running import detect_files
     from s4hci.pipeline.settings import Settings
     from s4hci.report import storage
     from s4hci.report.cubes import Cubes
@@ -31,9 +31,8 @@ def detect(
     settings = Settings().updated(reading.keywords(), source=files, **searching.keywords())
     folder = storage.result_folder(output, overwrite, whole=False)
     with terminal.progress_bar() as progress, using(machine.threads, machine.device, progress):
-        obs, search = settings.observation(), settings.search()
-        folder.check(settings.inputs(obs, search["references"]))
-        found = s4hci.detect(obs, **search, **machine.keywords())
+        found = detect_files(settings, folder, machine.memory)
+        assert found.search is not None
         scene = found.search.scene
         storage.save(
             found, folder, Cubes.of(scene, found.search.look.model.fit(scene)) if residuals else None
