@@ -29,7 +29,8 @@ class RawSource(NamedTuple):
 
 def raw_sources(scene: Scene) -> list[RawSource]:
     """What stands out of the raw speckles, brightest first."""
-    exposures = _fullest(scene)
+    exposures = scene.fullest()
+    exposures = exposures[:: -(-len(exposures) // EXPOSURES)]
     middle = exposures[len(exposures) // 2]
     found: list[RawSource] = []
     while len(found) < MOST:
@@ -46,13 +47,6 @@ def raw_sources(scene: Scene) -> list[RawSource]:
             break
         found.append(RawSource(Source(offset, contrast), height, significance))
     return found
-
-
-def _fullest(scene: Scene) -> np.ndarray:
-    """A few exposures from across the sequence, of those with the least masked."""
-    losses = np.array([1 - scene.usable(n)[:, ::8, ::8].mean() for n in range(len(scene.obs.data))])
-    best = np.flatnonzero(losses < losses.min() + 0.1)
-    return best[:: -(-len(best) // EXPOSURES)]
 
 
 def _wings(distance: float) -> float:

@@ -9,15 +9,15 @@ from s4hci.companion import Source, Template
 from s4hci.detection.extended import chain_noise
 from s4hci.detection.false_alarms import FalseAlarms
 from s4hci.detection.look import Look
-from s4hci.detection.noise import MEAN_WIDTH, RingNoise, ring_means, ring_profile
+from s4hci.detection.noise import RingNoise, ring_means
 from s4hci.detection.peaks import local_maxima, summit
 from s4hci.detection.refining import Suspect
+from s4hci.detection.skew import speckle_skew
 from s4hci.detection.suspects import leftovers, take_out_sources
-from s4hci.models.protocol import LinearFilter, Model
+from s4hci.models.protocol import Model
 from s4hci.prepare.scene import Scene
 
 LISTED = 10  # the fewest peaks that are listed
-SKEW = 5.0  # as the false alarms of empty stars with few channels or little rotation show it
 QUIET = 1.1  # the most that sources may raise the noise where its tail is measured
 NUDGE = 0.3  # sigmas of each source that are put back to measure its response
 
@@ -62,7 +62,8 @@ def search(model: Model, scene: Scene, templates: Sequence[Template]) -> Search:
     variance = sum(remains, np.ones(scene.searched.shape))
     doubt = np.sqrt(variance)
     false_alarms = FalseAlarms.of(look, look.empty & (doubt < QUIET))
-    noise = replace(look.noise, skew=_skew(gauge))
+    # It is taking a speckle out that lifts it so high, which a model that holds places out does not need.
+    noise = look.noise if model.holds_out else replace(look.noise, skew=speckle_skew(gauge))
 
     def judged(source: Source, index: int, snr: float, variance: np.ndarray) -> Peak:
         snr /= np.sqrt(max(float(look.read(variance, source.offset)), 1))
@@ -134,18 +135,6 @@ def _remeasure(look: Look, gauge: Look, suspect: Suspect, image: np.ndarray) -> 
         source = Source(found.offset, source.contrast)
     snr, taken = float(look.read(maps[index], source.offset)), look.read(image[index], suspect.source.offset)
     return Source(source.offset, source.contrast * (snr / taken if taken > 0 else np.nan)), index, snr
-
-
-def _skew(gauge: Look) -> np.ndarray:
-    """`RingNoise.skew`: the less of the speckles a filter can cancel, the more of their bright tail it keeps.
-
-    The measure of that is the peak of a source of one sigma, over the light that it stands on.
-    """
-    if not isinstance(gauge.filter, LinearFilter):
-        return gauge.noise.skew
-    scene = gauge.scene
-    gains = gauge.sensitivity * gauge.filter.starlight(gauge.spectra)
-    return SKEW / ring_profile(gains, scene.offsets, scene.searched, MEAN_WIDTH).min(0).clip(1)
 
 
 def _images(look: Look, suspects: list[Suspect]) -> list[np.ndarray]:

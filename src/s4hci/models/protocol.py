@@ -44,8 +44,9 @@ class LinearFilter(Filter, Protocol):
         spectrum. The fit is frozen, so a refit would show somewhat less.
         """
 
-    def starlight(self, spectra: np.ndarray) -> np.ndarray:
-        """(template, y, x): the contrast at which a peak equals its ring's light and floor of noise."""
+    @property
+    def floor(self) -> np.ndarray:
+        """Per channel, the light below which the noise of photons and of the detector rules."""
 
 
 class Model(Protocol):

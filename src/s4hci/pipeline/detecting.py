@@ -15,6 +15,7 @@ from s4hci.observation import Observation
 from s4hci.pipeline.memory import Job
 from s4hci.pipeline.references import with_references
 from s4hci.prepare import Scene, with_psf
+from s4hci.prepare.flaws import blank, padding
 
 Templates = str | Sequence[Any] | Mapping[str, Any] | None
 
@@ -69,7 +70,13 @@ def inject(obs: Observation, companions: Companion | Iterable[Companion]) -> Obs
     with using():
         ready = with_psf(require_observation(obs))
         companions = [companions] if isinstance(companions, Companion) else companions
-        return ready.replace(data=with_sources(ready, [companion.source(ready) for companion in companions]))
+        data, outside = (
+            with_sources(ready, [companion.source(ready) for companion in companions]),
+            padding(obs),
+        )
+        for exposure, cube in enumerate(data):  # with light in them, blank pixels would pass for data
+            np.copyto(cube, ready.data[exposure], where=blank(ready, exposure, outside))
+        return ready.replace(data=data)
 
 
 def require_observation(obs: Any) -> Observation:

@@ -121,9 +121,11 @@ def empty_pixels(cube: np.ndarray, noise: np.ndarray) -> np.ndarray:
     if not zero.any():
         return zero
     values = np.abs(cube[:, ::2, ::3]).reshape(len(cube), -1)
-    least = np.where(values > 0, values, np.inf).min(1)
+    # One count is the least value that recurs: an injected companion puts a few others below it.
+    ranked = np.sort(values, 1)
+    least = np.where((ranked[:, 2:] == ranked[:, :-2]) & (ranked[:, 2:] > 0), ranked[:, 2:], np.inf).min(1)
     zeros, lowest = (values == 0).sum(1), (values == least[:, None]).sum(1)
-    counted = (lowest > 2) & (lowest == ((values > 0) & (values < 1.5 * least[:, None])).sum(1))
+    counted = (lowest > 2) & (3 * lowest > ((values > 0) & (values < 1.5 * least[:, None])).sum(1))
     # Continuous values are never zero by chance, unless the negative ones were clipped.
     faint = ((values > 0) & (values < noise[:, None])).sum(1)
     clipped = (zeros > 0.02 * values.shape[1]) & (faint > 0.2 * zeros) & ~(cube[:, ::2, ::3] < 0).any((1, 2))
@@ -135,6 +137,12 @@ def empty_pixels(cube: np.ndarray, noise: np.ndarray) -> np.ndarray:
     pixels, around = pixels[lit], _around(cube, pixels[lit], _BOX).T
     empty.ravel()[pixels[quantile(np.where(around == 0, np.nan, around), 0.25) > bar[lit]]] = True
     return empty
+
+
+def blank(obs: Observation, exposure: int, outside: np.ndarray) -> np.ndarray:
+    """(channel, y, x): where only its value shows that a pixel holds no data, given the `padding`."""
+    cube = np.where(flagged(obs, exposure) | outside, np.nan, obs.data[exposure])
+    return outside | empty_pixels(cube, roughness(cube))
 
 
 def spikes(cube: np.ndarray, noise: np.ndarray, resolution: np.ndarray) -> np.ndarray:

@@ -63,6 +63,11 @@ class Scene:
         obs = self.obs
         return ~np.broadcast_to(False if obs.mask is None else obs.mask, obs.data.shape)[index]
 
+    def fullest(self) -> np.ndarray:
+        """The exposures that have about the least masked."""
+        losses = np.array([1 - self.usable(n)[:, ::8, ::8].mean() for n in range(len(self.obs.data))])
+        return np.flatnonzero(losses < losses.min() + 0.1)
+
     def mean_on_sky(self) -> np.ndarray:
         """(channel, y, x): the mean of the usable data with North up, without added sources; NaN if none."""
         obs = self.obs

@@ -7,11 +7,10 @@ from typing import ClassVar
 import numpy as np
 from array_api_compat import array_namespace
 
-from s4hci.companion import DEFAULT_BANK, Source, throughput
+from s4hci.companion import DEFAULT_BANK, Source
 from s4hci.compute import Array, current, each, to_host, using
 from s4hci.models.probing import probed_response
 from s4hci.models.whitened.bins import Bins
-from s4hci.models.whitened.frame import halo
 from s4hci.models.whitened.matching import Matcher
 from s4hci.models.whitened.plan import Plan
 from s4hci.models.whitened.site import Site
@@ -99,16 +98,10 @@ class WhitenedFilter:
         x, y = nearest.clip(0, np.array(self.norm.shape[::-1]) - 1)
         return np.sum(each(in_zone, plan.sites), 0) @ bins.shares / self.norm[y, x]
 
-    def starlight(self, spectra: np.ndarray) -> np.ndarray:
+    @property
+    def floor(self) -> np.ndarray:
         bins, plan, _ = _groundwork(self.model, self.scene)
-        obs, levels, separation = bins.scene.obs, plan.levels[:, 0], np.abs(self.scene.offsets)
-        assert obs.psf is not None
-        rings, first = np.unique(np.rint(separation), return_index=True)
-        frames = obs.data[plan.stacks[0].exposures[0]].reshape(len(levels), -1)
-        light = halo(frames, separation.ravel())[:, first].clip(0) + plan.law.floor * levels
-        peaks = (spectra @ bins.shares.T * obs.psf.max((1, 2)))[..., None]
-        shares = [np.interp(separation, rings, share) for share in np.median(peaks / light, 1)]
-        return 1 / (shares * throughput(obs, separation) + 1e-30)
+        return bins.spread(plan.law.floor * plan.levels).ravel()
 
 
 def _groundwork(model: WhitenedS4, scene: Scene) -> tuple[Bins, Plan, Matcher]:
