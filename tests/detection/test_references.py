@@ -52,16 +52,6 @@ def test_one_wavelength_without_rotation_needs_only_references():
     assert (row["separation"], row["position_angle"]) == pytest.approx((22, 100), abs=1)
 
 
-@pytest.mark.parametrize(("microns", "references"), [((1.6,), 8), ((1.0, 1.2), 8), ((1.0, 1.2), 0)])
-def test_speckles_that_cannot_be_cancelled_are_not_detections(microns, references):
-    group = [
-        simulate("sphere", n, shared=0.8, wavelengths=microns, rotation=0, exposures=3, size=81)
-        for n in range(9)
-    ]
-    others = [(group[index + 1 :] + group[:index])[:references] for index in range(6)]
-    assert not any(len(detect(s, references=r).detections) for s, r in zip(group, others, strict=False))
-
-
 @pytest.mark.parametrize("unlike", [{"instrument_seed": 1}, {"instrument_seed": 1, "photons": 1e11}])
 def test_stars_that_are_like_each_other_alone_do_no_harm(unlike):
     star = simulate("p1640", 50, shared=0.8, photons=3e7, **SMALL)

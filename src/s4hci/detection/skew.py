@@ -9,7 +9,6 @@ from s4hci.models.protocol import LinearFilter
 from s4hci.prepare.flaws import roughness
 
 SKEW = 5.5  # as the false alarms of empty stars with few channels or little rotation show it
-FLOOR = 2.0  # times the usual step between pixels, for a model that knows no better
 
 
 def speckle_skew(look: Look) -> np.ndarray:
@@ -21,7 +20,7 @@ def speckle_skew(look: Look) -> np.ndarray:
     scene, obs = look.scene, look.scene.obs
     assert obs.psf is not None
     cube = obs.data[scene.fullest()[0]]
-    floor = look.filter.floor if isinstance(look.filter, LinearFilter) else FLOOR * roughness(cube)
+    floor = np.maximum(roughness(cube), look.filter.floor if isinstance(look.filter, LinearFilter) else 0)
     light = ring_profile(cube, scene.offsets, scene.searched, MEAN_WIDTH).clip(0)
     weights = light / ((light + floor[:, None]) ** 2 + 1e-100)
     peaks = np.median((look.spectra * obs.psf.max((1, 2)))[..., None] * weights, 1)

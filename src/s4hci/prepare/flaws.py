@@ -125,7 +125,7 @@ def empty_pixels(cube: np.ndarray, noise: np.ndarray) -> np.ndarray:
     ranked = np.sort(values, 1)
     least = np.where((ranked[:, 2:] == ranked[:, :-2]) & (ranked[:, 2:] > 0), ranked[:, 2:], np.inf).min(1)
     zeros, lowest = (values == 0).sum(1), (values == least[:, None]).sum(1)
-    counted = (lowest > 2) & (3 * lowest > ((values > 0) & (values < 1.5 * least[:, None])).sum(1))
+    counted = (lowest > 2) & (5 * lowest > ((values > 0) & (values < 1.5 * least[:, None])).sum(1))
     # Continuous values are never zero by chance, unless the negative ones were clipped.
     faint = ((values > 0) & (values < noise[:, None])).sum(1)
     clipped = (zeros > 0.02 * values.shape[1]) & (faint > 0.2 * zeros) & ~(cube[:, ::2, ::3] < 0).any((1, 2))

@@ -101,7 +101,7 @@ class WhitenedFilter:
     @property
     def floor(self) -> np.ndarray:
         bins, plan, _ = _groundwork(self.model, self.scene)
-        return bins.spread(plan.law.floor * plan.levels).ravel()
+        return bins.spread(plan.fitted_floor * plan.levels).ravel()
 
 
 def _groundwork(model: WhitenedS4, scene: Scene) -> tuple[Bins, Plan, Matcher]:

@@ -18,9 +18,12 @@ from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
 from s4hci.models.whitened.site import Site
 from s4hci.models.whitened.stacks import Stack, stack_exposures, static_mask
 from s4hci.models.whitened.zone import Zone, zones
+from s4hci.prepare.flaws import roughness
 from s4hci.prepare.scene import Scene
 
 NOISE_FRAMES = 48  # about as many as the noise law is fitted on, where one cube has few channels
+FEW_FRAMES = 8
+STEPS_IN_FLOOR = 4.0  # times the usual step between pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,7 @@ class Plan:
     stacks: Of the star itself.
     patch: What stands in for holes that are in some exposures only.
     levels: Per channel, the typical light. The speckle frame holds data in these units.
+        fitted_floor: The floor of noise that the data show, which the `law` may exceed for safety.
     """
 
     stacks: list[Stack]
@@ -36,6 +40,7 @@ class Plan:
     frame: SpeckleFrame
     levels: np.ndarray
     law: NoiseLaw
+    fitted_floor: float
     sites: list[Site]
 
     @classmethod
@@ -66,7 +71,10 @@ class Plan:
                 image = to_host(frame.zoom(stack_exposures(star)[0].image(star.obs, ())))
                 alike.append(image / _levels(image, usable, common))
         frames = np.array(alike)[:, live][..., common].reshape(len(alike) * live.sum(), -1)
-        law = NoiseLaw.fit(frames, np.abs(places)[common])
+        law = fitted = NoiseLaw.fit(frames, np.abs(places)[common])
+        if len(frames) < FEW_FRAMES:  # they cannot tell the noise from the speckles' changes, but pixels can
+            steps = roughness(to_host(some[0].image(obs, (), patch))) / levels.ravel()
+            law = NoiseLaw(max(law.floor, STEPS_IN_FLOOR * float(np.median(np.nan_to_num(steps, posinf=0)))))
 
         speckles = law.stabilise((images[0] / levels)[:, common][:, ::3])
         trends = speckle_trends(speckles - halo(speckles, np.abs(places)[common][::3]), live)
@@ -77,7 +85,7 @@ class Plan:
             return Site(zone, Infill.of(zone.weights, trends), level)
 
         sites = each(site, zones(frame))
-        plan = cls(stacks, patch, frame, levels, law, sites)
+        plan = cls(stacks, patch, frame, levels, law, fitted.floor, sites)
         if not plan.sites:
             raise InputError("No part of the field is seen in enough channels to search; give larger frames.")
         return plan._with_references(scene, usable, common) if scene.references else plan

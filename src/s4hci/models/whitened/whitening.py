@@ -35,11 +35,11 @@ class Whitening:
     def fit(cls, plan: Plan, site: Site, cube: Array, scene: Scene) -> tuple["Whitening", Array]:
         """The map, and the data's coefficients that it was learnt from."""
         xp, zone = array_namespace(cube), site.zone
-        light = zone.sampler.leading(cube)
+        values = zone.sampler.leading(cube)
         law = plan.law_in(zone, scene, site.level)
-        slope = law.slope(xp.mean(light, axis=2, keepdims=True)) * zone.weights[:, :, None, :]
+        slope = law.slope(xp.mean(values, axis=2, keepdims=True)) * zone.weights[:, :, None, :]
         depths = xp.asarray(np.sqrt(plan.weights, dtype="f4")[:, None])
-        values = site.speckles(light, law, depths)
+        values = site.speckles(values, law, depths)
         tint = blend = None
         if library := site.library(law):
             values, tint = library.remove(values, depths)
@@ -47,9 +47,9 @@ class Whitening:
             blend = library.prior.blend if library.prior and len(plan.stacks) == 1 else None
         if flow := Flow.fit(values):
             values = flow(values)
-        samples = zone.analyse(values)
-        precision = Precision.fit(samples, zone.cells, *site.coverage, blend)
-        return cls(plan, zone, slope, depths, site.infill, tint, flow, precision), samples
+        values = zone.analyse(values)
+        precision = Precision.fit(values, zone.cells, *site.coverage, blend)
+        return cls(plan, zone, slope, depths, site.infill, tint, flow, precision), values
 
     def __call__(self, values: Array) -> Array:
         """The inverse covariance, times a little more of the stabilised light."""

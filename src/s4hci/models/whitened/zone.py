@@ -65,10 +65,11 @@ class Zone:
     def analyse(self, values: Array) -> Array:
         """To (sample, stack, channel): real and imaginary parts, sorted by cell."""
         xp = array_namespace(values)
-        radial = xp.reshape(self.cosines @ xp.reshape(values, (values.shape[0], -1)), values.shape)
-        waves = xp.fft.rfft(radial, axis=1, norm="ortho")
-        parts = xp.reshape(xp.concat([xp.real(waves), xp.imag(waves)]), (-1, *values.shape[2:]))
-        return xp.take(parts, self.order, axis=0)
+        # One name for each step's result, so that the step before is freed.
+        values = xp.reshape(self.cosines @ xp.reshape(values, (values.shape[0], -1)), values.shape)
+        values = xp.fft.rfft(values, axis=1, norm="ortho")
+        values = xp.reshape(xp.concat([xp.real(values), xp.imag(values)]), (-1, *values.shape[2:]))
+        return xp.take(values, self.order, axis=0)
 
     def synthesise(self, samples: Array) -> Array:
         """The way back from `analyse`: its transpose, with each wave counted at both signs of frequency."""
@@ -78,7 +79,8 @@ class Zone:
         parts = xp.reshape(
             self.cosines.T @ xp.reshape(parts, (2, radii, -1)), (2, radii, -1, *samples.shape[1:])
         )
-        return xp.fft.irfft(parts[0, ...] + 1j * parts[1, ...], n=angles, axis=1, norm="ortho")
+        parts = parts[0, ...] + 1j * parts[1, ...]
+        return xp.fft.irfft(parts, n=angles, axis=1, norm="ortho")
 
 
 def zones(frame: SpeckleFrame) -> list[Zone]:
