@@ -82,9 +82,9 @@ class Precision:
         """The inverse covariance times the samples. `as_residual` scales it so that noise passes whole."""
         xp = array_namespace(samples)
         runs = self.cells.split(_mix(self.modes.T, samples))
-        white = xp.concat(
-            [xp.permute_dims(run @ self.matrices[i, ...], (1, 0, 2)) for i, run in enumerate(runs)]
-        )
+        runs = [xp.permute_dims(run @ self.matrices[i, ...], (1, 0, 2)) for i, run in enumerate(runs)]
+        white = xp.concat(runs)
+        runs.clear()
         return _mix(self.modes, white * self.noise if as_residual else white)
 
     @property

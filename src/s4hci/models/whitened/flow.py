@@ -50,7 +50,9 @@ class Flow:
     def __call__(self, values: Array) -> Array:
         xp = array_namespace(values)
         mix = self.solver @ (xp.matrix_transpose(self.predictors) @ times(values, self.colours))
-        return values - times(self.predictors @ mix, self.colours.T)
+        left = times(self.predictors @ mix, -self.colours.T)
+        left += values
+        return left
 
 
 @dataclass(frozen=True, eq=False)

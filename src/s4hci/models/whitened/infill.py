@@ -37,7 +37,10 @@ class Infill:
         return cls(xp.asarray(trends.astype("f4")), solver, 1 - weights[:, :, None, :])
 
     def __call__(self, values: Array) -> Array:
-        return values + times(times(values, self.trends) @ self.solver, self.trends.T) * self.missing
+        filled = times(times(values, self.trends) @ self.solver, self.trends.T)
+        filled *= self.missing
+        filled += values
+        return filled
 
 
 def speckle_trends(values: np.ndarray, live: np.ndarray) -> np.ndarray:

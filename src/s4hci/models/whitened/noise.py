@@ -29,12 +29,14 @@ class NoiseLaw:
     def stabilise(self, light: Array) -> Array:
         """The integral of `slope`. It is linear below zero, so that background-subtracted data survive."""
         xp = array_namespace(light)
-        positive = xp.maximum(light, xp.zeros((), dtype=light.dtype))
-        values = light - positive
-        positive += self.floor
+        zero = xp.zeros((), dtype=light.dtype)
+        values = xp.maximum(light, zero)
+        values += self.floor
         values *= 1 / self.floor
-        positive *= 1 / self.floor
-        values += xp.log(positive)
+        values = xp.log(values)
+        negative = xp.minimum(light, zero)
+        negative *= 1 / self.floor
+        values += negative
         return values
 
     def light(self, values: Array) -> Array:

@@ -40,7 +40,8 @@ class Site:
         xp, weights = array_namespace(light), self.zone.weights[:, :, None, :]
         values, coverage = law.stabilise(light), xp.sum(weights, axis=1, keepdims=True)
         values -= xp.sum(values * weights, axis=1, keepdims=True) / (coverage + 1e-6)
-        values *= weights * depths
+        values *= weights
+        values *= depths
         return self.infill(values) if self.infill else values
 
     def with_references(self, stars: Array, likeness: np.ndarray) -> "Site":

@@ -59,7 +59,8 @@ class Whitening:
 
     def evidence(self, samples: Array) -> tuple[Array, Array]:
         """The weighted residuals, and their weights, summed over stacks with the sky held still."""
-        weighted = self._back(self.precision(samples)) * self.slope
+        weighted = self._back(self.precision(samples))
+        weighted *= self.slope
         return self._sums(weighted, self.slope**2 * self.precision.diagonal)
 
     def residual(self, samples: Array) -> tuple[Array, Array]:
@@ -68,12 +69,12 @@ class Whitening:
         left = self.zone.synthesise(self.precision(samples, as_residual=True))
         return self._sums(left * (weights**2 / (self.slope + 1e-20)), weights)
 
-    def _back(self, samples: Array) -> Array:
+    def _back(self, values: Array) -> Array:
         """Filled-in values are dropped: passing their weight to their neighbours makes those noisy.
 
         The tint's transpose is left out too, as it changes the S/N by under 1 %.
         """
-        values = self.zone.synthesise(samples)
+        values = self.zone.synthesise(values)
         return self.flow(values) if self.flow else values
 
     def _sums(self, values: Array, weights: Array) -> tuple[Array, Array]:
