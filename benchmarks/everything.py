@@ -45,6 +45,7 @@ def jobs(size, scratch):
     )
     write(obs, star)
     found, unlocated = s4hci.detect(obs), obs.replace(center=None)
+    others = [s4hci.simulate(preset, seed, **settings) for seed in (1, 2, 3)]
     options = [word for name, value in settings.items() for word in ("--set", f"{name}={value}")]
     survey = ("survey", star, "-o", scratch / "survey")
     print(f"\n{size}: {preset}, {' x '.join(map(str, obs.data.shape))}\n{'':32}{'CPU s':>8}{'ratio':>8}")
@@ -56,6 +57,7 @@ def jobs(size, scratch):
         "Observation": lambda: s4hci.Observation(obs.data, obs.wavelengths, obs.psf, obs.angles),
         "Observation.center": lambda: unlocated.center,
         "inject": lambda: s4hci.inject(obs, COMPANION),
+        "detect, 3 references": lambda: s4hci.detect(obs, references=others),
         "detect, PCA": lambda: s4hci.detect(obs, s4hci.PCA(), ["flat"]),
         "detect, KLIP, a few rings": lambda: s4hci.detect(obs, s4hci.KLIP(), ["flat"], rings),
         "detect, LOCI, a few rings": lambda: s4hci.detect(obs, s4hci.LOCI(), ["flat"], rings),
@@ -63,6 +65,7 @@ def jobs(size, scratch):
         "limits, after detect": lambda: s4hci.limits(obs, found=found),
         "characterize, after detect": lambda: s4hci.characterize(obs, COMPANION, found=found),
         "run": lambda: s4hci.run(star, result),
+        "survey, one star": lambda: s4hci.survey([star], scratch / "surveyed"),
         "load": lambda: s4hci.load(result),
         "s4hci --help": lambda: command("--help"),
         "s4hci simulate": lambda: command("simulate", preset, "-o", scratch / "simulated", *options),

@@ -27,6 +27,7 @@ from s4hci.prepare.zone import EDGE, span
 
 USUAL_RESOLUTION = 3.0  # pixels per lambda/D, assumed until it is measured
 MAPS = 120  # bytes for each pixel, in the maps that are made of one fit
+LATTICE = 80_000  # bytes for each exposure, while their weights are found
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def _whitened(model: WhitenedS4, outline: Outline, references: list[Outline]) ->
     return Footprint(
         plan=binned + 520 * plane + (6 + 4 * stars) * image + 6 * exposure,
         fitted=outline.exposure + exposure + MAPS * outline.pixels,
-        passing=(stacks + 4 + stars) * image + 6 * outline.exposure,
+        passing=(stacks + 4 + stars) * image + 6 * outline.exposure + LATTICE * outline.shape[0],
         each=6.5 * zone * max(stacks, stars) + 4 * exposure,
     )
 
