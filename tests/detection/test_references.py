@@ -30,13 +30,30 @@ def test_only_stars_with_like_speckles_deepen_the_search(shared, low, high):
 
 def test_a_reference_s_companion_is_no_detection_and_the_star_s_own_keeps_its_contrast():
     star, first, second, *_ = stars(0.8)
-    others = [inject(first, Companion(22, 60, 2e-3)), inject(second, Companion(18, 300, 1e-4))]
+    others = [inject(first, Companion(22, 60, 6e-5)), inject(second, Companion(18, 300, 1e-4))]
     planted = inject(star, Companion(24, 170, 8e-5))
     found = detect(planted, references=others)
+    assert len(found.search.scene.references) == 2
     (row,) = found.detections
     assert (row["separation"], row["position_angle"]) == pytest.approx((24, 170), abs=1)
     assert row["contrast"] == pytest.approx(8e-5, rel=0.2)
     assert s4hci.characterize(planted, row, found=found).separation == pytest.approx(24, abs=0.3)
+
+
+@pytest.mark.parametrize(("contrast", "others"), [(1e-2, 0), (1e-2, 2), (0.1, 2)])
+def test_a_reference_with_a_bright_companion_is_left_out(contrast, others):
+    star, *rest = stars(0.8)
+    binary = simulate("p1640", 70, [Companion(24, 120, contrast)], shared=0.8, **SMALL)
+    found = detect(star, templates="flat", references=[*rest[:others], binary])
+    assert not len(found.detections)
+    assert len(found.search.scene.references) == others
+    assert any(f"star {others + 1}" in note and "not used" in note for note in found.notes)
+
+
+def test_one_wavelength_with_only_a_binary_for_reference_is_refused():
+    star, other, *_ = stars(0.99, channels=1)
+    with pytest.raises(InputError, match="star 1 .* has a bright companion"):
+        detect(star, references=inject(other, Companion(22, 100, 0.05)))
 
 
 def test_references_may_have_other_frames_and_centres():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from s4hci.companion import Source, Template
-from s4hci.detection.extended import chain_noise
+from s4hci.detection.extended import LEAST_LINK, chain_noise
 from s4hci.detection.false_alarms import FalseAlarms
 from s4hci.detection.look import Look
 from s4hci.detection.noise import RingNoise, ring_means
@@ -89,7 +89,8 @@ def search(model: Model, scene: Scene, templates: Sequence[Template]) -> Search:
         source, index, snr = _measure(look, gauge, look.snr, column, row)
         if all(abs(source.offset - other.source.offset) > scene.fwhm for other in peaks):
             peaks.append(judged(source, index, snr, variance))
-    places, heights = np.array([p.source.offset for p in peaks]), np.array([p.snr for p in peaks])
+    links = [peak for peak in peaks if peak.significance > LEAST_LINK]
+    places, heights = np.array([p.source.offset for p in links]), np.array([p.snr for p in links])
     extended = chain_noise(places, heights, scene.offsets, scene.fwhm)
     for number, peak in enumerate(peaks if extended.any() else ()):
         if look.read(extended, peak.source.offset) > 0.1:

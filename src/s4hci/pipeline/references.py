@@ -17,6 +17,7 @@ from s4hci.prepare.checks import named
 
 SAME_WAVELENGTHS = 0.005
 SAME_SCALE = 0.02
+MOST_REMAINS = 6.0  # sigmas that a reference's sources may leave behind
 
 
 def with_references(
@@ -24,28 +25,41 @@ def with_references(
 ) -> Scene:
     """The scene with these stars on its own grid, each rid of its companions.
 
-    Left in, a reference's companion would print through as a dark source with bright side lobes.
+    Left in, a reference's companion would print through as a dark source with bright side lobes. A bright one
+    cannot be taken out well enough, and what is left would look like a planet; so its star is not used.
     """
     if not stars:
         return scene
-    for number, star in enumerate(stars, 1):
-        _require_alike(scene.obs, star, f"Reference star {number} ({named(star)})")
-    # Without wavelengths or rotation, only other stars can show a star's companions.
-    blind = [len(star.wavelengths) == 1 and np.ptp(star.angles) == 0 for star in stars]
+    labels = [f"Reference star {number} ({named(star)})" for number, star in enumerate(stars, 1)]
+    for star, label in zip(stars, labels, strict=True):
+        _require_alike(scene.obs, star, label)
+    blind = list(map(_blind, stars))
     moved = each(lambda star: _onto(scene, prepare(star, alone=False)), stars if any(blind) else ())
 
-    def cleared(index: int) -> Scene:
+    def cleared(index: int) -> Scene | None:
         star = prepare(stars[index], alone=False)
         others = ([*moved[:index], *moved[index + 1 :]] or [scene]) if blind[index] else []
-        peaks = search(
-            model, replace(star, references=tuple(_onto(star, o) for o in others)), templates
-        ).peaks
-        found = [peak.source for peak in peaks if peak.false_alarm_probability < DETECTION_LEVEL]
-        return _onto(scene, star.minus(found))
+        found = search(model, replace(star, references=tuple(_onto(star, o) for o in others)), templates)
+        if found.extended or found.doubt.max() > MOST_REMAINS:
+            return None
+        sources = [peak.source for peak in found.peaks if peak.false_alarm_probability < DETECTION_LEVEL]
+        return _onto(scene, star.minus(sources))
 
-    references = each(cleared, range(len(stars)), "Searching the reference stars")
-    note = f"{len(stars)} reference star{'s were' if len(stars) > 1 else ' was'} given."
-    return replace(scene, obs=scene.obs.replace(notes=(*scene.obs.notes, note)), references=tuple(references))
+    ready = each(cleared, range(len(stars)), "Searching the reference stars")
+    spoilt = [
+        f"{label} has a bright companion or a disk" for label, r in zip(labels, ready, strict=True) if not r
+    ]
+    if not any(ready) and _blind(scene.obs):
+        raise InputError(f"{'. '.join(spoilt)}; give at least one reference star without.")
+    notes = [f"{len(stars)} reference star{'s were' if len(stars) > 1 else ' was'} given."]
+    notes += [f"{flaw}, and was not used." for flaw in spoilt]
+    obs = scene.obs.replace(notes=(*scene.obs.notes, *notes))
+    return replace(scene, obs=obs, references=tuple(filter(None, ready)))
+
+
+def _blind(obs: Observation) -> bool:
+    """Without wavelengths or rotation, only other stars can show a star's companions."""
+    return len(obs.wavelengths) == 1 and np.ptp(obs.angles) == 0
 
 
 def _require_alike(obs: Observation, star: Observation, label: str) -> None:

@@ -32,7 +32,7 @@ class Plan:
     stacks: Of the star itself.
     patch: What stands in for holes that are in some exposures only.
     levels: Per channel, the typical light. The speckle frame holds data in these units.
-        fitted_floor: The floor of noise that the data show, which the `law` may exceed for safety.
+    fitted_floor: The floor of noise that the data show, which the `law` may exceed for safety.
     """
 
     stacks: list[Stack]
@@ -73,8 +73,7 @@ class Plan:
         frames = np.array(alike)[:, live][..., common].reshape(len(alike) * live.sum(), -1)
         law = fitted = NoiseLaw.fit(frames, np.abs(places)[common])
         if len(frames) < FEW_FRAMES:  # they cannot tell the noise from the speckles' changes, but pixels can
-            steps = roughness(to_host(some[0].image(obs, (), patch))) / levels.ravel()
-            law = NoiseLaw(max(law.floor, STEPS_IN_FLOOR * float(np.median(np.nan_to_num(steps, posinf=0)))))
+            law = NoiseLaw(max(law.floor, _pixel_floor(to_host(some[0].image(obs, (), patch)) / levels)))
 
         speckles = law.stabilise((images[0] / levels)[:, common][:, ::3])
         trends = speckle_trends(speckles - halo(speckles, np.abs(places)[common][::3]), live)
@@ -163,6 +162,11 @@ class Plan:
         values = self.gather.leading(xp.concat([xp.reshape(part, (-1, part.shape[-1])) for part in parts]))
         by_channel = xp.reshape(xp.permute_dims(values, (2, 0, 1)), (-1,))  # a copy, in BLAS's order
         return xp.reshape(by_channel, (-1, *values.shape[:2]))
+
+
+def _pixel_floor(image: np.ndarray) -> float:
+    """The floor that the steps between pixels call for, in a (channel, y, x) image on the detector."""
+    return STEPS_IN_FLOOR * float(np.median(np.nan_to_num(roughness(image), posinf=0)))
 
 
 def _levels(images: np.ndarray, usable: np.ndarray, common: np.ndarray) -> np.ndarray:
