@@ -19,6 +19,19 @@ SMALL = {"exposures": 3, "channels": 8, "size": 61, "spots": False, "shared": 0.
 COMPANION = Companion(20, 70, 3e-4)
 
 
+@pytest.fixture(autouse=True)
+def no_silent_downloads(monkeypatch):
+    """NumPy may read a strict array as if it were its own, which CuPy forbids."""
+
+    def refuse(*args, **options):
+        raise TypeError("An array left its device without `to_host`.")
+
+    for door in "__array__", "__buffer__":
+        monkeypatch.setattr(type(strict.ones(1)), door, refuse)
+    with pytest.raises(TypeError):
+        np.sqrt(strict.ones(1))
+
+
 @cache
 def star(seed=0):
     return simulate("p1640", seed, [] if seed else [COMPANION], **SMALL)
@@ -48,6 +61,17 @@ def test_searches_limits_and_spectra_are_the_cpu_s(searching, following, choices
     np.testing.assert_allclose(curve, expected[1], rtol=0.02)
     errors = np.sqrt(np.diag(expected[2].spectrum_covariance))
     assert np.abs((one.spectrum - expected[2].spectrum) / errors).max() < 0.1
+
+
+@pytest.mark.parametrize("settings", [{"exposures": 9, "rotation": 60, "mirror": True}, {"channels": 1}])
+def test_a_whole_run_with_flaws_and_references_stays_on_the_device(settings):
+    obs, *others = (simulate("p1640", seed, **SMALL | settings) for seed in range(4))
+    obs = s4hci.inject(obs, Companion(20, 70, 1e-2 if settings.get("channels") else 3e-4))
+    data = obs.data.copy()
+    data[1, :, 30:36, 10:16] = np.nan
+    there, here = (s4hci.run(obs.replace(data=data), references=others, device=d) for d in (strict, "cpu"))
+    (one,), (other,) = there.measurements, here.measurements
+    assert one.contrast == pytest.approx(other.contrast, abs=0.1 * other.contrast_error)
 
 
 @pytest.mark.parametrize(("preset", "settings"), [("p1640", {}), ("sphere", {"size": 101, "exposures": 10})])

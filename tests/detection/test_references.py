@@ -65,8 +65,12 @@ def test_references_may_have_other_frames_and_centres():
 
 def test_one_wavelength_without_rotation_needs_only_references():
     star, *others = stars(0.99, channels=1)
-    (row,) = detect(inject(star, Companion(22, 100, 3e-3)), references=others).detections
+    planted = inject(star, Companion(22, 100, 3e-3))
+    found = detect(planted, references=others)
+    (row,) = found.detections
     assert (row["separation"], row["position_angle"]) == pytest.approx((22, 100), abs=1)
+    one = s4hci.characterize(planted, row, found=found)
+    assert one.contrast == pytest.approx(3e-3, abs=min(3 * one.contrast_error, 3e-4))
 
 
 @pytest.mark.parametrize("unlike", [{"instrument_seed": 1}, {"instrument_seed": 1, "photons": 1e11}])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from s4hci import PCA, detect, simulate
+from s4hci import PCA, Companion, detect, simulate
 
 SMALL = {"size": 81, "exposures": 3, "rotation": 0, "shared": 0.8}
 
@@ -26,3 +26,11 @@ def test_the_noise_of_the_detector_has_no_skew():
 
     assert cost(1e7) < 1.04 < cost(1e9)
     assert cost(1e7, exposures=2, channels=4) < 2  # too few frames to fit the noise law on
+
+
+@pytest.mark.parametrize(("preset", "separation"), [("p1640", 13), ("sphere", 16)])
+@pytest.mark.parametrize("contrast", [0.03, 0.3])
+def test_a_binary_by_the_coronagraph_stands_above_any_tail(preset, separation, contrast):
+    found = detect(simulate(preset, 1, [Companion(separation, 70, contrast)], channels=12, **SMALL))
+    (row,) = found.detections
+    assert (row["separation"], row["position_angle"]) == pytest.approx((separation, 70), abs=2)

@@ -7,7 +7,7 @@ more than any filter can fit. Plain photometry measures them better.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from s4hci.companion import Source, add_light
 from s4hci.detection.noise import RingNoise
@@ -45,7 +45,10 @@ def raw_sources(scene: Scene) -> list[RawSource]:
         ]
         if contrast.mean() <= max([0.5 * _photometry(rest, middle, offset).mean(), *rings]):
             break
-        found.append(RawSource(Source(offset, contrast), height, significance))
+        source = Source(offset, contrast)
+        if height >= GLARING:
+            significance = max(significance, _beyond_speckles(rest, middle, source))
+        found.append(RawSource(source, height, significance))
     return found
 
 
@@ -54,11 +57,30 @@ def _wings(distance: float) -> float:
     return 0.5 / (1 + distance) ** 2
 
 
+def _beyond_speckles(scene: Scene, exposure: int, source: Source) -> float:
+    """A source's significance if speckles have their longest possible tail, which is exponential.
+
+    Near the star Student's law has so few samples that no source, however bright, could pass it.
+    """
+    radius = abs(source.offset)
+    ring = (np.abs(np.abs(scene.offsets) - radius) < 1) & scene.usable(exposure).any(0)
+    whole, rest = (_image(s, exposure) for s in (scene, scene.minus([source])))
+    height = (whole - rest).max() / max(rest[ring].std(), 1e-30)
+    elements = ring.sum() / (4 * scene.fwhm)  # half of them, as a scatter is less sure than a mean
+    return float(-special.ndtri_exp(-elements * np.log1p(height / elements)))
+
+
+def _image(scene: Scene, exposure: int) -> np.ndarray:
+    return ndimage.gaussian_filter(
+        (scene.exposure(exposure) * scene.usable(exposure)).sum(0), 0.3 * scene.fwhm
+    )
+
+
 def _highest(scene: Scene, exposure: int, known: list[complex]) -> tuple[complex, float, float]:
     """The place on the sky that most stands out in one exposure, its height, and its significance."""
     obs, usable, separation = scene.obs, scene.usable(exposure), np.abs(scene.offsets)
     turn = to_detector(1, obs.rotations[exposure], False)
-    image = ndimage.gaussian_filter((scene.exposure(exposure) * usable).sum(0), 0.3 * scene.fwhm)[None]
+    image = _image(scene, exposure)[None]
     sky = to_detector(scene.offsets / turn, 0, obs.mirror)
     places = np.stack([obs.center[1] + sky.imag, obs.center[0] + sky.real])
     searched = ndimage.map_coordinates(scene.searched, places, order=0) & usable.any(0)

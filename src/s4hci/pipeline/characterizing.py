@@ -68,7 +68,7 @@ def characterize(
         choices = earlier.look.model, earlier.scene.separations, earlier.templates
         job = Job(memory, *choices, spectra=True, earlier=earlier)
     with using(threads, device, progress):
-        scene = job.prepare(require_observation(obs))
+        scene = job.prepare(require_observation(obs), alone=not (earlier and earlier.scene.references))
         if earlier and _alike(scene.obs, earlier.scene.obs):  # so that a second mended copy is not kept
             same = {name: getattr(earlier.scene.obs, name) for name in ("data", "variance", "mask")}
             scene = replace(scene, obs=scene.obs.replace(**same))

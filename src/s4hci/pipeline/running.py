@@ -18,9 +18,7 @@ from s4hci.pipeline.detecting import model_of, prepared, searched
 from s4hci.pipeline.limiting import limits_of
 from s4hci.pipeline.memory import Job
 from s4hci.pipeline.settings import Settings
-from s4hci.prepare.checks import require_diversity
 from s4hci.prepare.scene import Scene
-from s4hci.prepare.steps import where_sources_move
 from s4hci.report import storage
 from s4hci.report.cubes import Cubes, Quality
 from s4hci.report.extended import extended_light
@@ -167,9 +165,7 @@ def _measurements(found: Detection) -> tuple[list[Measurement], list[str]]:
     if not len(found.detections):
         return [], []
     try:
-        scene = replace(found.search.scene, references=())
-        require_diversity(scene.obs)
-        return measured(where_sources_move(scene), found.search, found.detections), []
+        return measured(found.search.scene, found.search, found.detections), []
     except InputError as error:
         return [], [f"The detections could not be measured. {error}"]
 

@@ -54,7 +54,7 @@ def prepare(
             cleaned = align(cleaned, center - centers, given)
         obs = obs.replace(data=cleaned.data, variance=cleaned.variance, mask=None, center=center, spots=None)
         scene = _scene(obs, cleaned, resolution, stated[0] if stated else None, separations, scale)
-        return where_sources_move(scene) if alone else scene
+        return _where_sources_move(scene) if alone else scene
 
 
 def _scene(
@@ -105,7 +105,7 @@ def _scene(
     return Scene(obs, resolution, separations, zone.on_sky(obs, usable, separations), scale=scale)
 
 
-def where_sources_move(scene: Scene) -> Scene:
+def _where_sources_move(scene: Scene) -> Scene:
     """Without the separations at which a companion stays on one speckle, and so cannot be told from it."""
     obs = scene.obs
     turn = np.radians(obs.field_rotation)
