@@ -99,14 +99,14 @@ def profile_at(profiles: np.ndarray, separation: Any) -> Any:
     return low + (profiles.take(below + 1, -1) - low) * (separation - below)
 
 
-def ring_profile(maps: np.ndarray, offsets: np.ndarray, where: np.ndarray, width: float) -> np.ndarray:
-    """(map, separation): the plain mean of some pixels, smoothed over `width` pixels of separation."""
-    return _Rings(np.abs(offsets[where]), int(np.abs(offsets).max()) + 2).average(maps[:, where], width)
+def ring_profile(maps: np.ndarray, offsets: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """(map, separation): the plain mean of some pixels."""
+    return _Rings(np.abs(offsets[where]), int(np.abs(offsets).max()) + 2).average(maps[:, where], MEAN_WIDTH)
 
 
 def ring_means(maps: np.ndarray, offsets: np.ndarray, empty: np.ndarray) -> np.ndarray:
     """(map, y, x): at each pixel, the plain mean of the `empty` pixels at its separation."""
-    return profile_at(ring_profile(maps, offsets, empty, MEAN_WIDTH), np.abs(offsets))
+    return profile_at(ring_profile(maps, offsets, empty), np.abs(offsets))
 
 
 def gradient(maps: np.ndarray) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 from s4hci.geometry.sampling import Sampler, polar, rotation
 from s4hci.geometry.separable import Separable, lanczos, rescale, shift
-from s4hci.geometry.sky import from_polar, offsets, to_detector, to_polar
+from s4hci.geometry.sky import from_polar, group_by_angle, offsets, to_detector, to_polar
 from s4hci.geometry.smoothing import local_line, local_mean
 
 __all__ = [
     "Sampler",
     "Separable",
     "from_polar",
+    "group_by_angle",
     "lanczos",
     "local_line",
     "local_mean",

@@ -24,3 +24,13 @@ def to_polar(offset: Any) -> tuple[Any, Any]:
 def to_detector(offset: Any, angle: Any, mirror: bool) -> Any:
     """Where a place on the sky falls in an exposure that `angle`, and then the mirror, bring North up."""
     return (-np.conj(offset) if mirror else offset) * np.exp(-1j * np.radians(angle))
+
+
+def group_by_angle(exposures: np.ndarray, angles: np.ndarray, width: float) -> list[list[int]]:
+    """These exposures in the order of their unwrapped `angles`, in groups that span at most `width`."""
+    groups: list[list[int]] = []
+    for exposure in exposures[np.argsort(angles[exposures], kind="stable")].tolist():
+        if not groups or angles[exposure] - angles[groups[-1][0]] > width:
+            groups.append([])
+        groups[-1].append(exposure)
+    return groups

@@ -12,7 +12,7 @@ from scipy import ndimage, sparse
 
 from s4hci.companion import add_light
 from s4hci.compute import each
-from s4hci.geometry import Separable, lanczos, offsets, rescale, rotation
+from s4hci.geometry import Separable, group_by_angle, lanczos, offsets, rescale, rotation
 from s4hci.prepare.images import ratio
 from s4hci.prepare.scene import Scene
 
@@ -152,12 +152,7 @@ class Alignment:
 def runs_of(scene: Scene) -> list[Run]:
     angles = np.unwrap(scene.obs.rotations, period=360)
     step = np.degrees(SMEAR * scene.fwhm / scene.separations[1])
-    runs: list[list[int]] = []
-    for index in np.argsort(angles, kind="stable").tolist():
-        if not runs or angles[index] - angles[runs[-1][0]] > step:
-            runs.append([])
-        runs[-1].append(index)
-    return [Run(run, angles[run].mean()) for run in runs]
+    return [Run(run, angles[run].mean()) for run in group_by_angle(np.arange(len(angles)), angles, step)]
 
 
 def radii_of(scene: Scene) -> tuple[float, float]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg
 
 from s4hci.models.differential import DifferentialFilter, Zone, check_settings, subtract
 from s4hci.prepare.scene import Scene
@@ -48,6 +48,8 @@ class LOCI:
 
     def coefficients(self, zone: Zone) -> np.ndarray:
         """(frame, frame): the minimum of the cost, as non-negative least squares on a Cholesky factor."""
+        from scipy.optimize import nnls  # slow to import, and every search loads this module
+
         mixing = np.zeros_like(zone.gram)
         for frame, row in enumerate(mixing):
             chosen = zone.references(frame, self.movement)
@@ -57,5 +59,5 @@ class LOCI:
                 gram = zone.gram[np.ix_(chosen, chosen)]
                 factor = np.linalg.cholesky(gram + max(self.damping, 1e-10) * np.diag(gram.diagonal()))
                 target = linalg.solve_triangular(factor, zone.gram[frame, chosen], lower=True)
-                row[chosen] = optimize.nnls(factor.T, target, maxiter=100 * len(chosen))[0]
+                row[chosen] = nnls(factor.T, target, maxiter=100 * len(chosen))[0]
         return mixing

@@ -17,6 +17,7 @@ from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
 from s4hci.pipeline.footprints import Outline, footprint, preparing
 from s4hci.prepare import Scene, prepare
+from s4hci.prepare.checks import lacks_diversity
 
 GIGABYTE = 1e9
 LIBRARIES = 0.14 * GIGABYTE
@@ -120,7 +121,7 @@ class Job:
         for star, obs in zip(stars, references, strict=True):  # each is prepared and searched on one thread
             alone = footprint(self.method, star, [])
             searching = alone.plan + 3 * alone.fitted + alone.fitting(1)
-            if star.shape[1] == 1 and np.ptp(obs.angles) == 0:  # against copies of all the others
+            if lacks_diversity(obs):  # against copies of all the others
                 searching += 2 * sum(other.data for other in stars)
             peaks.append(min(threads, len(stars)) * (_copy(obs) + max(preparing(obs, 1), searching)))
         if self.spectra:

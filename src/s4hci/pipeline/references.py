@@ -13,7 +13,7 @@ from s4hci.geometry import shift
 from s4hci.models.protocol import Model
 from s4hci.observation import Observation
 from s4hci.prepare import Scene, prepare
-from s4hci.prepare.checks import named
+from s4hci.prepare.checks import lacks_diversity, named
 
 SAME_WAVELENGTHS = 0.005
 SAME_SCALE = 0.02
@@ -33,7 +33,7 @@ def with_references(
     labels = [f"Reference star {number} ({named(star)})" for number, star in enumerate(stars, 1)]
     for star, label in zip(stars, labels, strict=True):
         _require_alike(scene.obs, star, label)
-    blind = list(map(_blind, stars))
+    blind = list(map(lacks_diversity, stars))
     moved = each(lambda star: _onto(scene, prepare(star, alone=False)), stars if any(blind) else ())
 
     def cleared(index: int) -> Scene | None:
@@ -49,17 +49,12 @@ def with_references(
     spoilt = [
         f"{label} has a bright companion or a disk" for label, r in zip(labels, ready, strict=True) if not r
     ]
-    if not any(ready) and _blind(scene.obs):
+    if not any(ready) and lacks_diversity(scene.obs):
         raise InputError(f"{'. '.join(spoilt)}; give at least one reference star without.")
     notes = [f"{len(stars)} reference star{'s were' if len(stars) > 1 else ' was'} given."]
     notes += [f"{flaw}, and was not used." for flaw in spoilt]
     obs = scene.obs.replace(notes=(*scene.obs.notes, *notes))
     return replace(scene, obs=obs, references=tuple(filter(None, ready)))
-
-
-def _blind(obs: Observation) -> bool:
-    """Without wavelengths or rotation, only other stars can show a star's companions."""
-    return len(obs.wavelengths) == 1 and np.ptp(obs.angles) == 0
 
 
 def _require_alike(obs: Observation, star: Observation, label: str) -> None:

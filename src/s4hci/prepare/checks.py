@@ -41,8 +41,13 @@ def require_speckles(obs: Observation) -> None:
         )
 
 
+def lacks_diversity(obs: Observation) -> bool:
+    """Without wavelengths or rotation, only other stars can show a star's companions."""
+    return len(obs.wavelengths) == 1 and np.ptp(obs.angles) == 0
+
+
 def require_diversity(obs: Observation) -> None:
-    if len(obs.wavelengths) == 1 and np.ptp(obs.angles) == 0:
+    if lacks_diversity(obs):
         raise InputError(
             f"With one wavelength and no field rotation, nothing in {named(obs)} tells a companion from a "
             "speckle. Give several channels, or several exposures with their angles."

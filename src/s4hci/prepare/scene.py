@@ -65,7 +65,8 @@ class Scene:
 
     def fullest(self) -> np.ndarray:
         """The exposures that have about the least masked."""
-        losses = np.array([1 - self.usable(n)[:, ::8, ::8].mean() for n in range(len(self.obs.data))])
+        mask = np.broadcast_to(False if self.obs.mask is None else self.obs.mask, self.obs.data.shape)
+        losses = mask[..., ::8, ::8].mean((1, 2, 3))
         return np.flatnonzero(losses < losses.min() + 0.1)
 
     def mean_on_sky(self) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from s4hci.companion import Source, add_light
 from s4hci.compute import Array, current, to_device
+from s4hci.geometry import group_by_angle
 from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
 from s4hci.observation import Observation
 from s4hci.prepare.scene import Scene
@@ -72,17 +73,12 @@ def stack_exposures(scene: Scene) -> list[Stack]:
     sweep, element = np.ptp(angles), np.degrees(scene.fwhm / scene.separations[1])
     affordable = sweep * len(scene.resolution) / AMPLE_FRAMES
     width = max(np.clip(affordable, *np.multiply(SMEAR, element)), sweep / MOST_STACKS)
-    groups: list[list[int]] = []
-    for exposure in live[np.argsort(angles[live], kind="stable")]:
-        if not groups or angles[exposure] - angles[groups[-1][0]] > width:
-            groups.append([])
-        groups[-1].append(exposure)
 
     def stack(group: list[int]) -> Stack:
         angle = float(np.average(angles[group], weights=weights[group]))
         return Stack(np.array(group), weights[group], angle, [to_device(scene.obs.data[n]) for n in group])
 
-    return [stack(group) for group in groups]
+    return [stack(group) for group in group_by_angle(live, angles, width)]
 
 
 def exposure_weights(obs: Observation) -> np.ndarray:
