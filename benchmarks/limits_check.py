@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 import s4hci
-from s4hci.detection.peaks import values_at
+from s4hci.inference.peaks import values_at
 from s4hci.geometry import from_polar
 
 COLUMNS = ("contrast", "contrast_50", "contrast_95")

@@ -1,6 +1,7 @@
 """The layout's rules, checked on the syntax trees."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -15,12 +16,13 @@ TREES = {
 }
 # Each imports only from those before it, and the two of a pair not from each other.
 LAYERS = (
-    "errors, compute, observation, geometry, companion, prepare, io, models, detection, measure, "
-    "simulation report, pipeline, surveying, cli, __main__"
+    "errors text, compute, observation, geometry, companion, prepare, io, models, inference, plots, results, "
+    "report measure, pipeline simulation, surveys, cli, __main__"
 )
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS.split(",")) for name in layer.split()}
-# Methods that import a later layer when they are called.
-LAZY = {"plot": "report", "_repr_html_": "report", "_repr_png_": "report", "center": "prepare"}
+LAZY = {"centring": "prepare"}  # the one method that imports a later layer, when it is called
+FORBIDDEN = {"prepare": {"models"}, "io": {"models"}, "plots": {"inference"}}
+FITTING = {"Fit", "fit_sources", "search", "vet", "measure_spectra"}
 MODELS = {name for name, home in s4hci._HOMES.items() if home.startswith("models.")}
 
 
@@ -42,6 +44,8 @@ def imports(node, function=None):
         names = [alias.name for alias in node.names]
     elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "s4hci":
         names = [f"s4hci.{node.attr}"]
+    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+        names = [str(getattr(node.args[0], "value", "s4hci.__main__"))]  # a computed name could be anything
     for name in (name.removeprefix("s4hci.") for name in names if name.startswith("s4hci.")):
         if name != "__version__":
             yield f"{s4hci._HOMES[name]}.{name}" if name in s4hci._HOMES else name, function
@@ -52,7 +56,12 @@ def imports(node, function=None):
 def backward_imports(module, tree):
     for name, function in imports(tree):
         own, other = package(module), package(name)
-        if other != own and DEPTH[other] >= DEPTH[own] and LAZY.get(function) != other:
+        if (
+            other != own
+            and DEPTH[other] >= DEPTH[own]
+            and LAZY.get(function) != other
+            or other in FORBIDDEN.get(own, ())
+        ):
             yield name
 
 
@@ -67,11 +76,35 @@ def private_names(module, tree):
 
 
 def named_models(module, tree):
-    if package(module) in ("detection", "measure"):
+    if package(module) == "inference":
         homes = tuple(f"{s4hci._HOMES[model]}." for model in MODELS)
         yield from (name for name, _ in imports(tree) if f"{name}.".startswith(homes))
         for node in ast.walk(tree):
             yield from MODELS & {str(getattr(node, field, "")) for field in ("id", "attr", "value")}
+
+
+def fitting(module, tree):
+    """One object owns the fit, and what is only shown is not fitted."""
+    for node in ast.walk(tree):
+        called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+        if called.endswith("model.fit") and module != "inference.fit":
+            yield called
+        if package(module) in ("plots", "results", "report") and called in FITTING:
+            yield called
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    modules = {module.removesuffix(".__init__"): tree for module, tree in TREES.items()}
+    needs = {
+        module: {
+            name if name in modules else name.rpartition(".")[0]
+            for name, function in imports(tree)
+            if function not in LAZY
+        }
+        - {module}
+        for module, tree in modules.items()
+    }
+    assert len(list(TopologicalSorter(needs).static_order())) >= len(modules)
 
 
 def printing(module, tree):
@@ -84,7 +117,7 @@ def printing(module, tree):
                 yield from set(map(package, names)) & {"rich", "typer", "click", "pprint"}
 
 
-@pytest.mark.parametrize("faults", [backward_imports, private_names, named_models, printing])
+@pytest.mark.parametrize("faults", [backward_imports, private_names, named_models, fitting, printing])
 def test_the_source_has_no(faults):
     assert len(TREES) > 100
     assert [f"{module}: {fault}" for module, tree in TREES.items() for fault in faults(module, tree)] == []
@@ -97,10 +130,13 @@ def test_the_source_has_no(faults):
         (backward_imports, "io.files", "import s4hci\ndef f(obs): return s4hci.detect(obs)"),
         (backward_imports, "report.page", "from s4hci import simulate"),
         (backward_imports, "observation", "def plot(): from s4hci.io import read"),
-        (private_names, "cli.demo", "from s4hci.io.reading import _helper"),
+        (private_names, "cli.demo", "from s4hci.io.reader import _helper"),
+        (backward_imports, "results.result", "def save(): import_module('s4hci.report.storage')"),
+        (backward_imports, "plots.maps", "from s4hci.inference.search import Search"),
+        (fitting, "report.page", "search.fit.model.fit(scene)"),
         (private_names, "cli.demo", "settings._helper()"),
-        (named_models, "measure.limits", "from s4hci.models import klip"),
-        (named_models, "detection.search", "type(model).__name__ == 'S4'"),
+        (named_models, "results.limits", "from s4hci.models import klip"),
+        (named_models, "inference.search", "type(model).__name__ == 'S4'"),
         (printing, "io.files", "print(1)"),
         (printing, "io.files", "from rich.console import Console"),
     ],

@@ -10,9 +10,10 @@ import pytest
 
 import s4hci
 from s4hci import Companion, WhitenedS4, characterize, detect, limits, simulate
-from s4hci.companion import Source
+from s4hci.companion import Source, template_bank
 from s4hci.compute import using
-from s4hci.detection import Look
+from s4hci.inference.fit import Fit
+from s4hci.inference.maps import SnrMaps
 from s4hci.prepare import prepare
 
 SMALL = {"exposures": 3, "channels": 8, "size": 61, "spots": False, "shared": 0.8}
@@ -79,7 +80,7 @@ def test_rounding_moves_a_map_by_under_a_two_hundredth_of_a_sigma(preset, settin
     scene = prepare(simulate(preset, 3, **settings))
     data = scene.obs.data * (1 + 2e-7 * np.random.default_rng(0).standard_normal(scene.obs.data.shape, "f4"))
     one, other = (
-        Look.at(WhitenedS4(), s, np.ones((1, data.shape[1]))).snr[0]
+        SnrMaps(Fit(WhitenedS4(), s), template_bank("flat", s.obs)).snr[0]
         for s in (scene, replace(scene, obs=scene.obs.replace(data=data)))
     )
     assert 0 < np.abs(one - other)[scene.searched].max() < 0.005

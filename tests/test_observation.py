@@ -1,5 +1,5 @@
 import pickle
-from dataclasses import FrozenInstanceError
+from dataclasses import FrozenInstanceError, fields
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from astropy.time import Time
 from hypothesis import given
 from hypothesis import strategies as st
 
+import s4hci
 from s4hci import InputError, Observation
 from s4hci.observation import channel_means
 
@@ -148,3 +149,12 @@ def test_channel_means_average_what_is_finer_than_a_channel():
     microns = np.linspace(1, 2, 5000)
     table = np.column_stack([microns, 1 + np.cos(2 * np.pi * microns / 0.04)])
     assert channel_means("ripple", table, MICRONS) == pytest.approx(1, abs=0.02)
+
+
+def test_reading_the_centre_changes_nothing_else():
+    sky = s4hci.simulate("charis", exposures=2, channels=6, size=61)
+    obs = Observation(sky.data, sky.wavelengths)
+    before = {field.name: vars(obs)[field.name] for field in fields(obs)}
+    np.testing.assert_allclose(obs.center.mean((0, 1)), sky.centers.mean((0, 1)), atol=0.5)
+    assert all(vars(obs)[name] is value for name, value in before.items())
+    assert not obs.has_center and not obs.replace(name="other").has_center

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 # Names load on first use, so that the command's help does not wait for SciPy and Astropy.
 _HOMES = {
@@ -18,13 +18,13 @@ _HOMES = {
     "LOCI": "models.loci",
     "PCA": "models.pca",
     "simulate": "simulation",
-    "detect": "pipeline.detecting",
-    "inject": "pipeline.detecting",
-    "limits": "pipeline.limiting",
-    "characterize": "pipeline.characterizing",
-    "run": "pipeline.running",
-    "survey": "surveying.running",
-    "load": "report.storage",
+    "detect": "pipeline.detect",
+    "inject": "pipeline.detect",
+    "limits": "pipeline.limits",
+    "characterize": "pipeline.characterize",
+    "run": "pipeline.run",
+    "survey": "surveys.survey",
+    "load": "report.objects",
 }
 __all__ = list(_HOMES)
 

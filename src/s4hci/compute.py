@@ -60,22 +60,24 @@ def each(function: Callable[[Item], Result], items: Iterable[Item], stage: str =
     items, resources = list(items), current()
     threads = min(threads_in_use(), len(items)) if resources.xp is np else 1
 
-    def collect(results: Iterable[Result]) -> list[Result]:
-        done = []
-        for result in results:
-            done.append(result)
-            if stage and resources.progress:
-                resources.progress(stage, len(done), len(items))
-        return done
-
     if threads <= 1:
-        return collect(map(function, items))
+        return counted(map(function, items), len(items), stage)
     alone = replace(resources, threads=1, progress=None)
     pool = ThreadPoolExecutor(threads, initializer=_resources.set, initargs=(alone,))
     try:
-        return collect(pool.map(function, items))
+        return counted(pool.map(function, items), len(items), stage)
     finally:
         pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the whole queue
+
+
+def counted(results: Iterable[Result], count: int, stage: str) -> list[Result]:
+    """The results as they come. A named stage reports its progress."""
+    done, progress = [], current().progress
+    for result in results:
+        done.append(result)
+        if stage and progress:
+            progress(stage, len(done), count)
+    return done
 
 
 def threads_in_use() -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -23,15 +24,12 @@ _SCALAR_UNITS = {
 
 
 class _FoundWhenNeeded:
-    """The `center` field: what was given, or else what `prepare` finds on first reading."""
+    """The `center` field: what was given, or else what `prepare` finds."""
 
     def __get__(self, obs: "Observation | None", owner: type) -> Any:
         if obs is None:
             return None
-        if vars(obs)["center"] is None:
-            centring = import_module("s4hci.prepare").find_star(obs)
-            vars(obs).update(vars(centring.apply(obs)))
-        return vars(obs)["center"]
+        return vars(obs)["center"] if obs.has_center else obs.centring.center
 
     def __set__(self, obs: "Observation", value: Any) -> None:
         vars(obs)["center"] = value
@@ -163,6 +161,11 @@ class Observation:
     def has_center(self) -> bool:
         """Whether the star's position is known without searching for it."""
         return vars(self)["center"] is not None
+
+    @cached_property
+    def centring(self) -> Any:
+        """What `find_star` gives. It is kept, since that takes a pass over the data."""
+        return import_module("s4hci.prepare").find_star(self)
 
     @property
     def centers(self) -> np.ndarray:

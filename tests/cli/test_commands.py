@@ -19,7 +19,7 @@ from s4hci.cli import app, terminal
 from s4hci.cli.options import Machine, Reading, Searching
 from s4hci.io import reading, write
 from s4hci.pipeline.settings import METHODS, Settings
-from s4hci.report.text import printable
+from s4hci.text import printable
 
 
 def s4(*words):
@@ -218,7 +218,7 @@ def test_ctrl_c_leaves_nothing(night, tmp_path, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("s4hci.report.files.write_table", interrupt)
+    monkeypatch.setattr("s4hci.results.files.write_table", interrupt)
     outcome = s4("detect", night, "-o", tmp_path / "out", "--template", "flat")
     assert outcome.exit_code == 130 and "Interrupted" in outcome.stderr and not contents(tmp_path)
 

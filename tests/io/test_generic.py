@@ -301,7 +301,7 @@ def test_any_damage_to_a_header_is_read_or_refused(tmp_path):
 
 
 def test_a_sequence_past_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("s4hci.io.stacking.MOST_VALUES", 700)
+    monkeypatch.setattr("s4hci.io.sequence.MOST_VALUES", 700)
     with pytest.raises(InputError, match="a.fits.*past the limit of 700"):
         read(exposures(tmp_path, "abc"), wavelengths=MICRONS)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from s4hci import InputError
 from s4hci.io import read_spectrum
-from s4hci.io.sides import read_column
+from s4hci.io.side_files import read_column
 
 ANGLES = [-10.5, 2, 31.25]
 

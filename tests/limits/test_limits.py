@@ -1,6 +1,6 @@
 """The stated limits, against companions planted through the public functions and found by full refits."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields
 from functools import cache
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy import stats
 import s4hci
 from s4hci import Companion, InputError
 from s4hci.geometry import from_polar, offsets
-from s4hci.measure.completeness import chance_above
+from s4hci.inference.limits import chance_above
 
 SMALL = {"exposures": 4, "channels": 12, "size": 81}
 
@@ -182,19 +182,9 @@ def test_an_opaque_ring_has_no_throughput():
     assert np.isnan(stated.maps[0, 40, 55])
 
 
-@dataclass(frozen=True)
-class Blind:
-    """A model that subtracts every source whole, yet claims the response of one that does not."""
-
-    default_templates = ("flat",)
-
-    def fit(self, scene):
-        return searched().search.look.filter
-
-
-def test_a_model_that_absorbs_sources_has_no_throughput():
-    search = searched().search
-    found = replace(searched(), search=replace(search, look=replace(search.look, model=Blind())))
+def test_a_model_that_absorbs_sources_has_no_throughput(monkeypatch):
+    found = searched()
+    monkeypatch.setattr(s4hci.WhitenedS4, "fit", lambda *_: found.search.fit.filter)
     stated = s4hci.limits(star(), separations=(15, 30), found=found)
     assert set(reasons(stated).values()) == {"no throughput"} and np.isnan(stated.maps).all()
 

@@ -14,7 +14,7 @@ from s4hci import KLIP, LOCI, PCA, S4, Companion, InputError, WhitenedS4
 from s4hci.compute import using
 from s4hci.io import write
 from s4hci.io.files import Image
-from s4hci.pipeline import running
+from s4hci.pipeline import run as running
 from s4hci.pipeline.memory import GIGABYTE, LIBRARIES, Job
 from s4hci.pipeline.settings import Settings
 from s4hci.prepare import prepare

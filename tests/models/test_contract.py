@@ -9,6 +9,7 @@ from small_scenes import flat_source, small_scene, strongest, value_at
 from s4hci import KLIP, LOCI, PCA, S4, InputError, WhitenedS4
 from s4hci.companion import Source, template
 from s4hci.compute import using
+from s4hci.geometry import rotation
 
 MODELS = [WhitenedS4(), S4(components=20, ring_width=14, holdout=6), KLIP(), LOCI(), PCA()]
 PLACE = 5 + 12j
@@ -56,20 +57,32 @@ def test_a_companion_is_the_strongest_peak_at_its_place_on_the_sky(model, name):
     assert all(isinstance(note, str) for note in fit.notes)
 
 
-@pytest.mark.parametrize("name", ["spectral", "angular"])
-def test_the_response_is_what_a_refit_gives(model, name):
+@pytest.mark.parametrize("name", ["spectral", "angular", "mirrored"])
+def test_the_frozen_filter_is_linear_and_gives_about_what_a_refit_does(model, name):
     scene = sequence(name, separations=(8, 21), transmission=[(0, 0.0), (20, 0.8)])
-    spectra = np.array([np.ones_like(scene.obs.wavelengths), scene.obs.wavelengths**3])
-    fit, places = model.fit(scene), (13 + 3j, -16.5 - 8j, -5 + 14.5j, 6 - 15j)
-    response = fit.response(spectra)
-    assert response.shape == (2, *scene.searched.shape)
-    for spectrum, expected in zip(spectra, response, strict=True):
-        ratios = []
-        for place in places:
-            refit = model.fit(scene.plus([Source(place, 0.003 * spectrum)]))
-            change = np.tensordot(spectrum, refit.scores - fit.scores, 1) / 0.003
-            ratios.append(value_at(scene, change, place) / value_at(scene, expected, place))
-        assert np.mean(ratios) == pytest.approx(1, abs=0.2)
+    fit, ratios = model.fit(scene), []
+    for place in 13 + 3j, -16.5 - 8j, -5 + 14.5j, 6 - 15j:
+        source = Source(place, 0.003 * scene.obs.wavelengths**3)
+        frozen, change = fit.apply([source]), model.fit(scene.plus([source])).scores - fit.scores
+        ratios.append(
+            np.divide(
+                *(value_at(scene, np.tensordot(source.contrast, m, 1), place) for m in (change, frozen))
+            )
+        )
+    assert 0.6 < np.mean(ratios) < 1.15
+    np.testing.assert_allclose(fit.apply([source * -100]), -100 * frozen, atol=0.1 * np.abs(frozen).max())
+
+
+@pytest.mark.parametrize("name", SEQUENCES)
+def test_the_terms_turned_to_the_sky_add_up_to_the_scores(model, name):
+    scene = sequence(name)
+    fit, obs = model.fit(scene), scene.obs
+    terms = fit.terms
+    turns = (rotation(obs.data.shape, obs.center, angle, obs.mirror) for angle in terms.angles)
+    total = sum(turn(part.sum(0)) for turn, part in zip(turns, terms.scores, strict=True))
+    assert np.corrcoef(total[scene.searched], fit.scores.sum(0)[scene.searched])[0, 1] > 0.9
+    assert sorted(n for group in terms.exposures for n in group) == list(range(len(obs.data)))
+    assert terms.information.min() >= 0 and terms.information.sum(0)[scene.searched].min() > 0
 
 
 def test_added_sources_count_as_data_and_the_data_are_left_alone(model):
@@ -89,11 +102,12 @@ def test_threads_do_not_change_the_result(model):
 
 @pytest.mark.parametrize("unit", [1e-20, 1e12])
 def test_the_unit_of_flux_changes_neither_contrast_nor_residual(model, unit):
-    scene, flat = small_scene(), np.ones((1, 8))
+    scene = small_scene()
     fit = model.fit(scene)
     scaled = model.fit(with_obs(scene, data=scene.obs.data * unit, psf=scene.obs.psf * unit))
     contrast, same = (
-        f.scores.sum(0)[scene.searched] / f.response(flat)[0, scene.searched] for f in (fit, scaled)
+        f.scores.sum(0)[scene.searched] / f.apply([flat_source(scene, PLACE, 1)]).sum(0).max()
+        for f in (fit, scaled)
     )
     assert np.std(same - contrast) < 0.05 * contrast.std()
     assert np.std(scaled.residual() / unit - fit.residual()) < 0.05 * fit.residual().std()
@@ -125,4 +139,4 @@ def test_a_single_frame_gives_finite_maps_or_is_refused(model):
         return
     fit = model.fit(scene)
     assert fit.scores.any()
-    assert np.isfinite([fit.scores, fit.residual(), fit.response(np.ones((1, 1)))]).all()
+    assert np.isfinite([fit.scores, fit.residual(), fit.apply([flat_source(scene, PLACE, 1)])]).all()

@@ -12,18 +12,18 @@ from small_scenes import flat_source, small_scene, value_at
 
 import s4hci
 from s4hci import WhitenedS4
-from s4hci.companion import Source
+from s4hci.companion import Source, template_bank
 from s4hci.compute import using
-from s4hci.detection import Look
 from s4hci.geometry import offsets
+from s4hci.inference.fit import Fit
+from s4hci.inference.sources import Residual
 from s4hci.models.whitened.bins import Bins
 from s4hci.models.whitened.covariance import Cells, Precision
-from s4hci.models.whitened.flow import Flow
-from s4hci.models.whitened.infill import Infill, speckle_trends
 from s4hci.models.whitened.noise import NoiseLaw
 from s4hci.models.whitened.plan import Plan
-from s4hci.models.whitened.stacks import MOST_STACKS, exposure_weights, stack_exposures
-from s4hci.models.whitened.zone import turned_sum
+from s4hci.models.whitened.spectral import Flow, Infill, speckle_trends
+from s4hci.models.whitened.stacks import MOST_STACKS, exposure_weights, stack_exposures, stack_references
+from s4hci.models.whitened.zone import turned_sums
 from s4hci.prepare import prepare
 
 seeds = st.integers(0, 2**31)
@@ -55,7 +55,7 @@ def test_the_zones_together_give_back_a_smooth_image():
     places = offsets((size, size), [(size - 1) / 2] * 2)
     image = np.cos(5 * np.angle(places)) * np.cos(0.4 * abs(places))
     cube = np.broadcast_to(image[..., None, None], (size, size, 1, channels)).astype("f4")
-    zones = [site.zone for site in plan.sites]
+    zones = plan.zones
     back = plan.from_zones([z.synthesise(z.analyse(z.sampler.leading(cube)))[:, :, 0] for z in zones])[0]
     inside = (abs(places) > 11) & (abs(places) < 20)
     # The transpose of a polar sampling has a fine ripple, which the PSF later smooths away.
@@ -65,8 +65,10 @@ def test_the_zones_together_give_back_a_smooth_image():
 @given(st.floats(-180, 180))
 def test_stacks_are_turned_counter_clockwise(angle):
     theta = 2 * np.pi * np.arange(32) / 32
-    turned = turned_sum(np.cos(3 * theta).astype("f4")[None, :, None, None], np.array([angle]), np.array([2]))
-    np.testing.assert_allclose(turned[0, :, 0], 2 * np.cos(3 * (theta - np.radians(angle))), atol=1e-4)
+    turned = turned_sums(
+        np.cos(3 * theta).astype("f4")[None, :, None, None], np.array([[angle]]), np.array([[2]])
+    )
+    np.testing.assert_allclose(turned[0, :, 0, 0], 2 * np.cos(3 * (theta - np.radians(angle))), atol=1e-4)
 
 
 def test_the_precision_is_the_inverse_of_a_known_covariance():
@@ -125,28 +127,58 @@ def test_a_thousand_exposures_make_few_stacks_and_none_is_lost():
 
 @pytest.mark.parametrize("mirror", [False, True])
 def test_a_stack_holds_a_source_as_its_exposures_do(mirror):
-    scene = small_scene(exposures=6, rotation=3, mirror=mirror, north_offset=50)
+    scene = small_scene(exposures=6, rotation=1, mirror=mirror, north_offset=50)
     planted, (stack,) = scene.plus([flat_source(scene, 5 + 12j, 1)]), stack_exposures(scene)
-    light = stack.image(scene.obs, planted.added) - stack.image(scene.obs, ())
+    light = stack.image(planted) - stack.image(scene)
     np.testing.assert_allclose(light, (planted.data() - scene.obs.data).mean(0), atol=3e-3)
 
 
 def test_binning_fine_channels_keeps_the_sensitivity():
     scene = prepare(s4hci.simulate("gpi", 0, exposures=4, size=71, spots=False))
     assert len(Bins.of(scene, True).shares) < 20
-    flat = np.ones((1, 37))
-    binned, whole = (Look.at(WhitenedS4(wanted), scene, flat).sensitivity[0] for wanted in (True, False))
+    flat = template_bank("flat", scene.obs)
+    binned, whole = (
+        Residual.of(Fit(WhitenedS4(wanted), scene), flat).sensitivity[0] for wanted in (True, False)
+    )
     assert np.median(binned[scene.searched] / whole[scene.searched]) > 0.9
 
 
-def test_the_jacobian_is_a_little_above_what_a_refit_gives():
-    scene, model, place = small_scene(size=81, separations=(11, 35), noise=0.05), WhitenedS4(), 12 + 17j
-    fit, spectra = model.fit(scene), np.array([np.ones(8), np.linspace(0, 2, 8)])
-    for spectrum, frozen in zip(spectra, fit.jacobian(place, spectra), strict=True):
-        change = np.tensordot(
-            spectrum, model.fit(scene.plus([Source(place, 0.003 * spectrum)])).scores - fit.scores, 1
+@pytest.mark.parametrize("settings", [{}, {"exposures": 9, "rotation": 60}, {"channels": 2, "rotation": 50}])
+@pytest.mark.parametrize("place", [12 + 17j, -11 + 3j])
+def test_the_jacobian_and_the_evidence_are_what_the_maps_show(settings, place):
+    scene = small_scene(size=81, separations=(11, 35), noise=0.05, **settings)
+    source = Source(place, scene.obs.wavelengths**2)
+    fit = WhitenedS4().fit(scene.plus([source * 0.02]))
+    ((scores, response),) = fit.evidence([source])
+    shown, gained = (
+        value_at(scene, np.tensordot(source.contrast, m, 1), place) for m in (fit.scores, fit.apply([source]))
+    )
+    assert source.contrast @ response == pytest.approx(gained, rel=0.05)
+    assert source.contrast @ scores == pytest.approx(shown, abs=0.05 * abs(shown) + 0.2 * gained**0.5)
+    assert source.contrast @ fit.jacobian(source) @ source.contrast == pytest.approx(gained, rel=0.3)
+
+
+def test_a_held_out_source_is_not_learnt():
+    scene = small_scene(size=81, separations=(11, 35), exposures=9, rotation=40)
+    source = flat_source(scene, 12 + 17j, 0.3)
+    clean, bent, held = (
+        value_at(scene, WhitenedS4().fit(s).apply([source]).sum(0), source.offset)
+        for s in (scene, scene.plus([source]), scene.plus([source], [source]))
+    )
+    assert bent < 0.6 * clean < held
+
+
+def test_references_enter_frame_by_frame_while_that_is_affordable():
+    few, many = (
+        stack_references(
+            replace(
+                small_scene(channels=channels), references=(small_scene(exposures=9, channels=channels),) * 2
+            )
         )
-        assert 0.75 < value_at(scene, change, place) / 0.003 / (frozen @ spectrum) < 1.03
+        for channels in (1, 24)
+    )
+    assert [len(stack.exposures) for _, stack in few] == [1] * 18
+    assert [len(stack.exposures) for _, stack in many] == [3] * 6
 
 
 @pytest.mark.parametrize("settings", [{}, {"exposures": 9, "rotation": 60, "mirror": True}])
@@ -157,7 +189,7 @@ def test_the_strict_array_api_gives_the_same_filter(settings):
         mask[1, :, 30:36, 10:16] = True
         scene = replace(scene, obs=scene.obs.replace(mask=mask), references=(small_scene(seed=1),))
         fit = WhitenedS4().fit(scene.minus([flat_source(scene, 5 + 12j, 0.1)]))
-        return fit.scores, fit.residual(), fit.jacobian(5 + 12j, np.ones((1, 8)))
+        return fit.scores, fit.residual(), fit.jacobian(flat_source(scene, 5 + 12j, 1)), fit.terms.scores
 
     with using(device=array_api_strict):
         strict = results()

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import s4hci
 from s4hci.prepare import prepare
 
 RADIUS = np.hypot(*np.mgrid[-45:46, -45:46])
@@ -158,6 +159,21 @@ def test_saturation_is_masked_and_noted(sky):
     obs = mended(sky, np.minimum(sky.obs.data, top))
     assert np.array_equal(masked(obs), sky.obs.data >= top)
     assert any("saturated" in note for note in obs.notes)
+
+
+@pytest.mark.parametrize("flat", [0, 0.01, 0.03])
+def test_a_saturated_star_is_recognised_under_any_flat_field(flat):
+    rng, radius = np.random.default_rng(0), np.hypot(*np.mgrid[-30:31, -30:31])
+    halo = 1e6 / (1 + (radius / 3) ** 2) ** 1.5 * rng.lognormal(0, 0.02, (6, 1, 61, 61))
+    data = np.minimum(halo, 1e6 / (1 + (8 / 3) ** 2) ** 1.5) * rng.normal(1, flat, (61, 61))
+    stated = {
+        "psf": 1e6 * np.exp(-(radius[20:41, 20:41] ** 2) / 4),
+        "angles": np.linspace(0, 60, 6),
+        "center": (30, 30),
+    }
+    scene = prepare(s4hci.Observation(data, [0.7], **stated))
+    assert scene.obs.mask_radius == pytest.approx(8, abs=0.7)
+    assert prepare(s4hci.Observation(halo, [0.7], **stated)).unsaturated is None
 
 
 def test_real_negative_counts_stay(beta_pic):

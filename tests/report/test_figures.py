@@ -5,8 +5,8 @@ import pytest
 from results import PLANET, result, star
 
 import s4hci
+from s4hci.inference.cubes import Cubes, Quality
 from s4hci.prepare import prepare
-from s4hci.report.cubes import Cubes, Quality
 
 
 def test_the_map_has_east_left_and_marks_the_planet():

@@ -7,7 +7,7 @@ import pytest
 from results import contents
 
 from s4hci import InputError
-from s4hci.report.folder import Folder
+from s4hci.results.folder import Folder
 
 
 def write(path, texts, overwrite=False, kind="result"):

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from results import AWKWARD, result
 
-from s4hci.report.text import printable
+from s4hci.text import printable
 
 # Added to a copy of the page: it moves the slider, and then writes down what a reader would see.
 PROBE = """<script>addEventListener("load", () => {

@@ -15,15 +15,17 @@ from PIL import Image
 from results import AWKWARD, PLANET, assert_same, contents, result
 
 import s4hci
-from s4hci.report import files
+from s4hci.results import files
 
 
 def test_a_result_loads_back_whole(saved):
     assert_same(s4hci.load(saved), result())
 
 
-def test_a_result_of_format_1_still_opens(tmp_path):
-    old = s4hci.load(Path(__file__).with_name("format-1"))
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_result_of_format_1_still_opens(tmp_path, release):
+    old = s4hci.load(Path(__file__).with_name(f"format-1-{release}"))
+    assert old.version == release
     (row,), (one,) = old.detection.detections, old.measurements
     assert row["separation"] == pytest.approx(12, abs=0.3)
     assert one.position_angle == pytest.approx(70, abs=2)

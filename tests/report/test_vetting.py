@@ -1,19 +1,21 @@
 """Each check passes a planet, and doubts the impostor that it is meant for."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from results import PLANET, empty_star, result
+from results import PLANET, SMALL, empty_star, result
 from scipy import ndimage
 
 import s4hci
-from s4hci.report.extended import extended_light
-from s4hci.report.vetting import vet
+from s4hci.inference.vetting import vet
+from s4hci.results.warnings import extended_light
 
 
 def verdicts(light):
     found = s4hci.detect(empty_star().replace(data=empty_star().data + light), templates=["flat"])
     assert found.candidates[0]["separation"] == pytest.approx(PLANET.separation, abs=2)
-    checks = vet(found, found.search.look.model.fit(found.search.scene))[0].checks
+    checks = vet(found.search)[0].checks
     return {name: check.verdict for name, check in checks.items()}
 
 
@@ -24,6 +26,14 @@ def light_of(companions):
 def test_a_planet_passes_every_check_and_is_no_extended_light():
     assert [check.verdict for check in result().vettings[0].checks.values()] == ["passed"] * 4
     assert result().warnings == ()
+
+
+@pytest.mark.parametrize("contrast", [2e-3, 0.03])
+def test_a_bright_companion_passes_and_shows_in_every_channel(contrast):
+    bright = s4hci.run(s4hci.simulate("charis", 1, [replace(PLANET, contrast=contrast)], **SMALL))
+    (row,) = bright.detection.detections
+    assert [check.verdict for check in bright.vettings[0].checks.values()] == ["passed"] * 4
+    assert bright.cubes.snr[:, round(row["y"]), round(row["x"])].min() > 0
 
 
 def test_a_ghost_in_the_earlier_exposures_is_doubted():
@@ -50,6 +60,6 @@ def test_an_inclined_ring_is_flagged_and_an_empty_star_is_not():
     ]
     assert (
         "extended light"
-        in extended_light(s4hci.detect(s4hci.inject(empty_star(), ring), templates="flat"))[0]
+        in extended_light(s4hci.detect(s4hci.inject(empty_star(), ring), templates="flat").search)[0]
     )
-    assert extended_light(s4hci.detect(empty_star())) == []
+    assert extended_light(s4hci.detect(empty_star()).search) == []

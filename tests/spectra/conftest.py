@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import s4hci
-from s4hci.measure.measurement import Measurement
+from s4hci.results.measurement import Measurement
 
 SMALL = {"exposures": 4, "channels": 12, "size": 61, "center_error": 0}
 

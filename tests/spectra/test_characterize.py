@@ -5,8 +5,8 @@ from astropy.io import fits
 
 import s4hci
 from s4hci import Companion, InputError
-from s4hci.measure.equations import _positive
-from s4hci.measure.ring import annulus
+from s4hci.inference.jacobian import positive
+from s4hci.inference.spectra import annulus
 from s4hci.models.whitened.stacks import stack_exposures
 
 PLANET = Companion(20, 70, 6e-5, "T6")
@@ -57,7 +57,7 @@ def test_fitting_only_a_companions_rings_changes_little(separation, monkeypatch)
     assert rings.searched.sum() < 0.6 * scene.searched.sum()
     assert len(stack_exposures(rings)) == len(stack_exposures(scene)) < 20
     narrow = s4hci.characterize(obs, planet, found=found)
-    monkeypatch.setattr("s4hci.measure.describing.annulus", lambda scene, _: scene)
+    monkeypatch.setattr("s4hci.inference.spectra.annulus", lambda scene, _: scene)
     whole = s4hci.characterize(obs, planet, found=found)
     assert_right(narrow, planet, obs)
     assert abs(narrow.contrast - whole.contrast) < whole.contrast_error
@@ -121,8 +121,8 @@ def test_a_blend_is_parted_when_both_places_are_given(empty):
 
 def test_an_overstated_coupling_cannot_send_a_step_astray():
     true, pieced = np.array([[0.8, 0.3], [0.3, 0.2]]), np.array([[0.8, 0.41], [0.41, 0.2]])
-    assert np.abs(np.linalg.eigvals(np.eye(2) - np.linalg.solve(_positive(pieced), true))).max() < 1
-    np.testing.assert_allclose(_positive(true), true)
+    assert np.abs(np.linalg.eigvals(np.eye(2) - np.linalg.solve(positive(pieced), true))).max() < 1
+    np.testing.assert_allclose(positive(true), true)
 
 
 def test_empty_places_give_limits_that_hold(obs, found):

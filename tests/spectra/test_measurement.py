@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from s4hci import InputError
 from s4hci.geometry import from_polar, to_polar
-from s4hci.measure.bands import band_weights, binning
-from s4hci.measure.systematics import systematic_errors
+from s4hci.inference.systematics import systematic_errors
 from s4hci.report.exports import write_ecsv, write_orbitize, write_species
+from s4hci.results.bands import band_weights, binning
 
 
 def test_the_mean_leaves_out_dead_channels_and_counts_correlations(made):

@@ -65,7 +65,7 @@ def test_killing_a_worker_or_the_command_loses_nothing(here, tmp_path):
 
 
 def test_broken_stars_stop_no_other(here, tmp_path, monkeypatch):
-    monkeypatch.setattr("s4hci.surveying.cluster.PATIENCE", 0)
+    monkeypatch.setattr("s4hci.surveys.cluster.PATIENCE", 0)
     for name in ("crash", "die"):
         (shutil.copytree(STARS[0], here / f"a-{name}") / name).touch()
     Path("a-empty").mkdir()
@@ -111,10 +111,8 @@ def test_a_rerun_starts_a_cluster_only_for_the_stars_that_need_one(here, monkeyp
     def local(workers, threads):
         yield started.append((workers, threads))
 
-    monkeypatch.setattr("s4hci.surveying.cluster.local", local)
-    monkeypatch.setattr(
-        "s4hci.surveying.cluster.Dispatch.stars", lambda _, due: (t.run(1, None) for t in due)
-    )
+    monkeypatch.setattr("s4hci.surveys.cluster.local", local)
+    monkeypatch.setattr("s4hci.surveys.cluster.Dispatch.stars", lambda _, due: (t.run(1, None) for t in due))
     monkeypatch.setattr("s4hci.report.storage._pictures", lambda *_: {})
     monkeypatch.setattr("s4hci.report.storage.report", lambda *_: "A page")
 
@@ -133,7 +131,7 @@ def test_a_rerun_starts_a_cluster_only_for_the_stars_that_need_one(here, monkeyp
 
 
 def test_a_scheduler_that_dies_is_one_error(here, tmp_path, monkeypatch):
-    monkeypatch.setattr("s4hci.surveying.cluster.CONTACT", 2)
+    monkeypatch.setattr("s4hci.surveys.cluster.CONTACT", 2)
     with cluster(tmp_path) as dask, pytest.raises(s4hci.InputError, match="stopped answering"):
         dask.worker()
         scheduler = dask.processes[0]
@@ -142,7 +140,7 @@ def test_a_scheduler_that_dies_is_one_error(here, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("address", ["tcp://127.0.0.1:{}", "nonsense://127.0.0.1:{}", "127.0.0.1:{}x"])
 def test_an_unreachable_scheduler_is_one_line(here, monkeypatch, address):
-    monkeypatch.setattr("s4hci.surveying.cluster.CONTACT", 0.3)
+    monkeypatch.setattr("s4hci.surveys.cluster.CONTACT", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # ours, and not listening
         outcome = s4(*STARS, "-o", "out", "--scheduler", address.format(closed.getsockname()[1]))

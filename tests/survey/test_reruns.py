@@ -15,10 +15,10 @@ from results import contents
 import s4hci
 from s4hci.compute import threads_in_use
 from s4hci.pipeline.settings import Settings
-from s4hci.surveying import running
-from s4hci.surveying.naming import named, sources
-from s4hci.surveying.records import Record, star_records
-from s4hci.surveying.star import Task
+from s4hci.surveys import survey as running
+from s4hci.surveys.names import named, sources
+from s4hci.surveys.records import Record, star_records
+from s4hci.surveys.star import Task
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def task(nights, searched, tmp_path, monkeypatch):
         inputs = settings.inputs(settings.observation())
         return replace(searched, settings=settings.verified(inputs).toml(), version=str(threads_in_use()))
 
-    monkeypatch.setattr("s4hci.surveying.star.run", run)
+    monkeypatch.setattr("s4hci.surveys.star.run", run)
     monkeypatch.setattr("s4hci.report.storage._pictures", lambda *_: {})
     monkeypatch.setattr("s4hci.report.storage.report", lambda *_: "A page")
     source = shutil.copytree(nights / "2019" / "HD 1", tmp_path / "data")

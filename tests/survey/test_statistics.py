@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from s4hci.report.folder import Folder
-from s4hci.surveying.result import FILES, Survey, save
-from s4hci.surveying.star import Star
-from s4hci.surveying.statistics import anywhere, left_out, mean_completeness, ranking
+from s4hci.results.folder import Folder
+from s4hci.surveys.result import FILES, Survey, save
+from s4hci.surveys.star import Star
+from s4hci.surveys.statistics import anywhere, left_out, mean_completeness, ranking
 
 
 def star(name, peaks=(), scale=10.0, relative=False, shares=(0, 0.5, 1), first=-100, coverage=1.0):

@@ -14,11 +14,11 @@ import typer
 from s4hci import __version__
 from s4hci.cli.command import command
 from s4hci.cli.demo import demo
-from s4hci.cli.detecting import detect
-from s4hci.cli.inspecting import inspect
-from s4hci.cli.running import run
-from s4hci.cli.simulating import simulate
-from s4hci.cli.surveying import survey
+from s4hci.cli.detect import detect
+from s4hci.cli.inspect import inspect
+from s4hci.cli.run import run
+from s4hci.cli.simulate import simulate
+from s4hci.cli.survey import survey
 
 COMMANDS = (run, survey, inspect, detect, simulate, demo)
 

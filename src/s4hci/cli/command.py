@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import typer
 
 from s4hci.errors import InputError
-from s4hci.report.text import printable
+from s4hci.text import printable
 
 BAD_INPUT = 2
 INTERRUPTED = 130

@@ -9,8 +9,8 @@ import typer
 
 from s4hci.cli import terminal
 from s4hci.cli.options import Overwrite
-from s4hci.cli.running import show
-from s4hci.cli.simulating import observation_folder, save
+from s4hci.cli.run import show
+from s4hci.cli.simulate import observation_folder, save
 
 PLANTED = ((24, 70, 1e-5, "T6"), (33, 205, 2e-5, "L5"))  # pixels, degrees, contrast, spectrum
 FOUND_WITHIN = 1.5  # pixels

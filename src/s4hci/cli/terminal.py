@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from s4hci.report.text import peak_rows, printable, verdict
+from s4hci.results.text import peak_rows, verdict
+from s4hci.text import printable
 
 
 def say(text: str = "") -> None:

@@ -1,7 +1,7 @@
 """The one forward model: what a point source adds to the data."""
 
 from s4hci.companion.source import Companion, Source, add_light, throughput, with_sources
-from s4hci.companion.templates import DEFAULT_BANK, STAR_TEMPERATURE, Template, template
+from s4hci.companion.templates import DEFAULT_BANK, STAR_TEMPERATURE, Template, template, template_bank
 
 __all__ = [
     "DEFAULT_BANK",
@@ -11,6 +11,7 @@ __all__ = [
     "Template",
     "add_light",
     "template",
+    "template_bank",
     "throughput",
     "with_sources",
 ]

@@ -1,7 +1,7 @@
 """Point sources, and their light in each exposure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,34 @@ from s4hci.observation import Observation
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A point source as the arithmetic sees it: an offset on the sky, and a contrast in each channel."""
+    """A point source as the arithmetic sees it.
+
+    Attributes:
+        offset: From the star, on the sky.
+        contrast: In each channel.
+        fixed_at: For a blemish that stays on the detector: the field's angle at which it lies at `offset`.
+        exposures: For an event: the only ones that show it.
+    """
 
     offset: complex
     contrast: np.ndarray
+    fixed_at: float | None = None
+    exposures: tuple[int, ...] | None = None
+
+    def __mul__(self, factor: float) -> "Source":
+        return replace(self, contrast=factor * self.contrast)
 
     def __neg__(self) -> "Source":
-        return Source(self.offset, -self.contrast)
+        return self * -1
+
+    @property
+    def on_sky(self) -> bool:
+        """Whether it turns with the field and lasts, as a companion does."""
+        return self.fixed_at is None and self.exposures is None
+
+    def on_detector(self, obs: Observation, angle: Any) -> Any:
+        """Its offset in a frame at this angle of the field."""
+        return to_detector(self.offset, angle if self.fixed_at is None else self.fixed_at, obs.mirror)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +95,12 @@ def add_light(cube: Array, obs: Observation, exposure: int, sources: Sequence[So
     The PSF is taken to be centred on the middle of its frame.
     """
     assert obs.psf is not None
+    sources = [source for source in sources if source.exposures is None or exposure in source.exposures]
     if not sources:
         return
     xp = array_namespace(cube)
     star = obs.center[None] if obs.center.ndim == 1 else obs.centers[exposure]
-    places = to_detector(np.array([source.offset for source in sources]), obs.rotations[exposure], obs.mirror)
+    places = np.array([source.on_detector(obs, obs.rotations[exposure]) for source in sources])
     fluxes = np.array([source.contrast for source in sources]) * throughput(obs, np.abs(places))[:, None]
     size = np.array(obs.psf.shape[:0:-1])
     corners = star + np.column_stack([places.real, places.imag])[:, None] - (size - 1) / 2

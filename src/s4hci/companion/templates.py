@@ -1,6 +1,7 @@
 """Spectral shapes of companions, as contrast against the star."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,8 @@ from astropy import units as u
 from s4hci.errors import InputError
 from s4hci.observation import Observation, channel_means
 
-DEFAULT_BANK = ("flat", "L5", "T6")
+LINE = "line"  # the template of a source that shines in any one channel
+DEFAULT_BANK = ("flat", "L5", "T6", LINE)
 STAR_TEMPERATURE = 7500.0  # kelvin, where the user gives neither spectrum nor temperature
 
 # The dwarfs' numbers are a least-squares fit, from 0.88 to 2.42 um, to the L0, L4, L8, T2 and T6 standards
@@ -45,10 +47,11 @@ _TRENDS = (
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """A named spectral shape: contrast in each channel, with a mean of 1."""
+    """A named spectral shape: contrast in each channel, with a mean of 1. A `line` may be in any channel."""
 
     name: str
     contrast: np.ndarray
+    line: bool = False
 
 
 def template(spectrum: Any, obs: Observation, name: str = "user") -> Template:
@@ -59,8 +62,9 @@ def template(spectrum: Any, obs: Observation, name: str = "user") -> Template:
     - a contrast for each channel;
     - rows of microns and the companion's flux per unit wavelength.
     """
+    line = False
     if isinstance(spectrum, Template):
-        name, spectrum = spectrum.name, spectrum.contrast
+        name, spectrum, line = spectrum.name, spectrum.contrast, spectrum.line
     if isinstance(spectrum, str):
         name, spectrum = spectrum, _named(spectrum, obs)
     try:
@@ -77,7 +81,7 @@ def template(spectrum: Any, obs: Observation, name: str = "user") -> Template:
             f"The spectrum {name!r} is unusable; give {len(obs.wavelengths)} finite contrasts with a "
             "positive mean, one per channel, or rows of microns and flux."
         )
-    return Template(name, contrast / contrast.mean())
+    return Template(name, contrast / contrast.mean(), line)
 
 
 def star_shape(obs: Observation) -> np.ndarray:
@@ -119,3 +123,24 @@ def _named(name: str, obs: Observation) -> np.ndarray:
         microns = np.geomspace(0.5 * obs.wavelengths.min(), 2 * obs.wavelengths.max(), 2000)
         return np.column_stack([microns, dwarf(microns, 10 * (kind[1] == "T") + float(kind[2] or 5))])
     raise InputError(f"The spectrum {name!r} is unknown; give 'flat', 'white', 'L0' to 'T9', or numbers.")
+
+
+def template_bank(templates: Any, obs: Observation) -> list[Template]:
+    """The distinct templates of a search, from a list or from a dict by name. It may also hold "line"."""
+    if isinstance(templates, str | Template | np.ndarray):
+        templates = [templates]
+    if not isinstance(templates, Mapping):
+        templates = {f"user {number}": spectrum for number, spectrum in enumerate(templates, 1)}
+    bank: list[Template] = []
+    for name, spectrum in templates.items():
+        if isinstance(spectrum, str) and spectrum == LINE:
+            channels = len(obs.wavelengths)
+            spectrum = Template(LINE, channels * np.eye(channels)[channels // 2], line=channels > 1)
+        shape = template(spectrum, obs, name)
+        if not any(
+            np.allclose(shape.contrast, other.contrast) and shape.line == other.line for other in bank
+        ):
+            bank.append(shape)
+    if not bank:
+        raise InputError("No template was given; give at least one, such as 'flat'.")
+    return bank

@@ -1,11 +1,13 @@
 """Linear maps between pixel grids, each with its transpose, and the sky's conventions."""
 
+from s4hci.geometry.rings import Rings, profile_at
 from s4hci.geometry.sampling import Sampler, polar, rotation
 from s4hci.geometry.separable import Separable, lanczos, rescale, shift
-from s4hci.geometry.sky import from_polar, group_by_angle, offsets, to_detector, to_polar
+from s4hci.geometry.sky import from_polar, group_by_angle, offsets, to_detector, to_polar, to_sky
 from s4hci.geometry.smoothing import local_line, local_mean
 
 __all__ = [
+    "Rings",
     "Sampler",
     "Separable",
     "from_polar",
@@ -15,9 +17,11 @@ __all__ = [
     "local_mean",
     "offsets",
     "polar",
+    "profile_at",
     "rescale",
     "rotation",
     "shift",
     "to_detector",
     "to_polar",
+    "to_sky",
 ]

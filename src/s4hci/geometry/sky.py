@@ -26,6 +26,11 @@ def to_detector(offset: Any, angle: Any, mirror: bool) -> Any:
     return (-np.conj(offset) if mirror else offset) * np.exp(-1j * np.radians(angle))
 
 
+def to_sky(offset: Any, angle: Any, mirror: bool) -> Any:
+    """The inverse of `to_detector`."""
+    return to_detector(offset * np.exp(1j * np.radians(angle)), 0, mirror)
+
+
 def group_by_angle(exposures: np.ndarray, angles: np.ndarray, width: float) -> list[list[int]]:
     """These exposures in the order of their unwrapped `angles`, in groups that span at most `width`."""
     groups: list[list[int]] = []

@@ -14,7 +14,7 @@ from s4hci.io import flux
 from s4hci.io.draft import Draft, Planes
 from s4hci.io.exposures import per_exposure
 from s4hci.io.files import Image, main_image
-from s4hci.io.stacking import Layout, axis_order
+from s4hci.io.sequence import Layout, axis_order
 from s4hci.io.values import checked, small_files, wavelengths_of
 from s4hci.observation import Observation
 

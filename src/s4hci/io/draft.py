@@ -37,7 +37,7 @@ class Draft:
         sources: Where each value came from.
         notes: What a reader of the results should know.
         used: The side files that were read.
-        sides: The files among the input whose names give them a role, and that role.
+        side_files: The files among the input whose names give them a role, and that role.
         counting_times: Per cube, the seconds over which its values were counted, if not its exposure time.
         likely_counts: Whether to take the values for counts when nothing tells.
         clockwise: Whether the angles run the other way.
@@ -50,7 +50,7 @@ class Draft:
     sources: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     used: list[Path] = field(default_factory=list)
-    sides: dict[Path, str] = field(default_factory=dict)
+    side_files: dict[Path, str] = field(default_factory=dict)
     counting_times: tuple[float, ...] = ()
     likely_counts: bool = False
     clockwise: bool = False

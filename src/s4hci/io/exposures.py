@@ -8,10 +8,10 @@ import numpy as np
 from astropy import units as u
 
 from s4hci.errors import InputError
-from s4hci.io import ordering
+from s4hci.io import chronology
 from s4hci.io.draft import Draft, PerFile
-from s4hci.io.sides import read_rows
-from s4hci.io.stacking import WAVELENGTH_FIRST, Layout
+from s4hci.io.sequence import WAVELENGTH_FIRST, Layout
+from s4hci.io.side_files import read_rows
 from s4hci.io.values import checked, column_of
 
 
@@ -26,7 +26,7 @@ def per_exposure(draft: Draft, layout: Layout, counts: list[int], listed: list[P
             found[name] = column.to(unit)
             if column.owners and len(draft.cubes) == total > 1:
                 assert isinstance(value, Path)
-                found[name] = found[name][ordering.matched(draft.cubes, column.owners, value)]
+                found[name] = found[name][chronology.matched(draft.cubes, column.owners, value)]
             elif found[name].size == 1 and name == "exposure_times":
                 found[name] = np.repeat(found[name], total)
             else:
@@ -44,7 +44,7 @@ def per_exposure(draft: Draft, layout: Layout, counts: list[int], listed: list[P
     lists = [name for name in lists if name not in draft.in_step and np.ptp(found[name], axis=0).any()]
     if lists and len(counts) > 1:
         angles = found["angles"] if "angles" in lists else None
-        places, order = ordering.pairing(draft.cubes, counts, listed, angles, draft.values.get("order"))
+        places, order = chronology.pairing(draft.cubes, counts, listed, angles, draft.values.get("order"))
         for name in lists:
             found[name] = found[name][places]
             draft.sources[name] += f", listed in {order} order"

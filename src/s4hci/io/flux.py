@@ -11,7 +11,7 @@ from s4hci.geometry import shift
 from s4hci.io.draft import Draft
 from s4hci.io.files import Image, main_image, open_file
 from s4hci.io.generic import counting_time, per_second
-from s4hci.io.stacking import Layout
+from s4hci.io.sequence import Layout
 
 SAME_TIME = 0.01  # exposure times that differ by less than this share count as equal
 

@@ -7,11 +7,11 @@ import numpy as np
 from astropy import units as u
 
 from s4hci.errors import InputError
+from s4hci.io.chronology import time_of
 from s4hci.io.draft import Draft, PerFile, Planes
 from s4hci.io.files import MASK_NAMES, VARIANCE_NAMES, File, Image, stem
-from s4hci.io.ordering import time_of
-from s4hci.io.sides import fits_table, unit_in
-from s4hci.io.stacking import TIME_FIRST, WAVELENGTH_FIRST
+from s4hci.io.sequence import TIME_FIRST, WAVELENGTH_FIRST
+from s4hci.io.side_files import fits_table, unit_in
 from s4hci.io.values import wavelengths_of
 
 _LISTS = {  # the words by which a side file's name gives its role
@@ -40,8 +40,8 @@ def role(path: Path, shape: tuple[int, ...] | None = None) -> str | None:
 
 def offer_named(draft: Draft) -> None:
     """Use the side files that lie among the input."""
-    for name in dict.fromkeys(draft.sides.values()):
-        paths = [path for path, kind in draft.sides.items() if kind == name and path not in draft.used]
+    for name in dict.fromkeys(draft.side_files.values()):
+        paths = [path for path, kind in draft.side_files.items() if kind == name and path not in draft.used]
         if len(paths) > 1 and name not in draft.values:
             raise InputError(f"{paths[0]} and {paths[1].name} could each be the {name}; give {name}.")
         if paths:

@@ -13,8 +13,8 @@ from s4hci.errors import InputError
 from s4hci.io.assembly import ATTRIBUTES
 from s4hci.io.draft import Draft
 from s4hci.io.files import File, complaining, open_file
-from s4hci.io.sides import fits_table
-from s4hci.io.stacking import TIME_FIRST
+from s4hci.io.sequence import TIME_FIRST
+from s4hci.io.side_files import fits_table
 from s4hci.observation import Observation
 
 VERSION = 1

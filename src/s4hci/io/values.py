@@ -10,7 +10,7 @@ from astropy import units as u
 from s4hci.errors import InputError
 from s4hci.io.draft import Draft
 from s4hci.io.files import main_image
-from s4hci.io.sides import Column, microns, read_column, read_pairs, read_spectrum
+from s4hci.io.side_files import Column, microns, read_column, read_pairs, read_spectrum
 from s4hci.observation import Observation
 
 

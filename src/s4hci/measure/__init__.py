@@ -1,1 +1,1 @@
-"""Limits, positions and spectra. Nothing here knows a model by name."""
+"""The measures of the S4 paper, on the results of a search."""

@@ -12,14 +12,15 @@ import numpy as np
 from scipy import ndimage
 
 from s4hci.companion import Companion, add_light, throughput
-from s4hci.detection import Detection, Search
-from s4hci.detection.peaks import local_maxima
+from s4hci.compute import using
 from s4hci.errors import InputError
 from s4hci.geometry import offsets, to_detector
-from s4hci.measure.completeness import HALF_RING
-from s4hci.measure.limits import clear_of_companions
+from s4hci.inference.limits import HALF_RING, Sensitivity
+from s4hci.inference.peaks import local_maxima
+from s4hci.inference.search import Search
 from s4hci.observation import Observation
-from s4hci.prepare import with_psf
+from s4hci.prepare import centred, with_psf
+from s4hci.results.detection import Detection
 
 __all__ = ["absolute_contrast", "companion_at_share", "sensitivity_map", "shot_noise", "sigmas_and_rank"]
 
@@ -37,7 +38,7 @@ def companion_at_share(
     obs: Observation, separation: Any, position_angle: Any, share: float, spectrum: Any = "flat"
 ) -> Companion:
     """The companion that is this share of the speckles at its place: 0.02 for the paper's 2 %."""
-    obs, unit = with_psf(obs), Companion(separation, position_angle, 1.0, spectrum)
+    obs, unit = with_psf(centred(obs)), Companion(separation, position_angle, 1.0, spectrum)
     source, centers = unit.source(obs), obs.centers
     masks = np.broadcast_to(False if obs.mask is None else obs.mask, obs.data.shape)
     speckles = light = 0.0
@@ -85,10 +86,14 @@ def sensitivity_map(found: Detection) -> np.ndarray:
     That peak is of either sign, and detected companions do not count. NaN where no share can be stated.
     """
     search = _search(found)
-    obs, clear = search.scene.obs, clear_of_companions(found)
-    largest = np.abs(search.snr[:, clear]).max(1, initial=0)[:, None, None]
-    contrast = largest / np.where(clear & (search.sensitivity > 0), search.sensitivity, np.nan)
-    light = (search.look.spectra @ _star(obs))[:, None, None] * throughput(obs, search.look.separation)
+    obs, clear = search.scene.obs, search.clear
+    with using():
+        sensitivity = Sensitivity.of(search).snr
+    largest = np.abs(found.template_snr[:, clear]).max(1, initial=0)[:, None, None]
+    contrast = largest / np.where(clear & (sensitivity > 0), sensitivity, np.nan)
+    light = ([template.contrast for template in search.maps.templates] @ _star(obs))[
+        :, None, None
+    ] * throughput(obs, search.scene.separation)
     speckles = _windowed(_on_sky(search).sum(0))
     return contrast * light / np.where(speckles > 0, speckles, np.nan)
 
@@ -102,7 +107,7 @@ def absolute_contrast(found: Detection, template: int = 0) -> AbsoluteContrast:
     separations = np.arange(np.ceil(least), np.floor(greatest) + 1)
     before, after = np.full((2, len(star), len(separations)), np.nan)
     for index, separation in enumerate(separations):
-        ring = np.isfinite(share) & (np.abs(search.look.separation - separation) <= HALF_RING)
+        ring = np.isfinite(share) & (np.abs(search.scene.separation - separation) <= HALF_RING)
         if ring.any():
             before[:, index], after[:, index] = ratio[:, ring].mean(1), (ratio * share)[:, ring].mean(1)
     return AbsoluteContrast(separations, obs.wavelengths, before, after)

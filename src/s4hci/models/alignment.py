@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage, sparse
 
-from s4hci.companion import add_light
 from s4hci.compute import each
 from s4hci.geometry import Separable, group_by_angle, lanczos, offsets, rescale, rotation
+from s4hci.models.protocol import grouping
 from s4hci.prepare.images import ratio
 from s4hci.prepare.scene import Scene
 
 SMEAR = 0.5  # lambda/D that a companion may move, at the outermost separation, in exposures that are averaged
 COVER = 0.8  # the share of a frame's usable pixels in a zone that its references must have too
 BLOCK = 1024  # pixels of every frame that are taken at once, so that they stay in the cache
-PARTIAL_SUMS = 2  # a fixed number, so that the total is the same on any number of threads
 
 
 class Run(NamedTuple):
@@ -38,13 +37,11 @@ class Run(NamedTuple):
 
     def total(self, scene: Scene) -> np.ndarray:
         """(channel, y, x): the sum of the exposures that see each value, with the added sources."""
-        obs, total = scene.obs, np.zeros(scene.obs.data.shape[1:], "f4")
+        masked = scene.obs.mask is not None and len(scene.obs.mask) > 1
+        total = np.zeros(scene.obs.data.shape[1:], "f4")
         for index in self.exposures:
-            if obs.mask is not None and len(obs.mask) > 1:
-                total += scene.exposure(index) * scene.usable(index)
-            else:
-                total += obs.data[index]
-                add_light(total, obs, index, scene.added)
+            cube = scene.exposure(index) if scene.added else scene.obs.data[index]
+            total += cube * scene.usable(index) if masked else cube
         return total
 
 
@@ -77,6 +74,7 @@ class Alignment:
     sectors: list[Sector]
     motion: np.ndarray
     cover: np.ndarray
+    margin: float
 
     @classmethod
     def of(cls, scene: Scene, width: float, area: float, margin: float) -> "Alignment":
@@ -113,11 +111,11 @@ class Alignment:
         # A companion's places, per pixel of separation.
         places = (np.exp(-1j * np.radians([run.angle for run in runs]))[:, None] / zoom).ravel()
         motion = np.abs(1 - places / places[:, None]) / unit
-        cover = _mean_on_sky(scene, runs, lambda index: 1.0)
+        cover = _turned_means(scene, runs, lambda index: 1.0)[0]
         cover = np.broadcast_to(cover * (cover > 0.1), shape)
-        return cls(runs, there, back, pixels, known, each(sector, range(len(owns))), motion, cover)
+        return cls(runs, there, back, pixels, known, each(sector, range(len(owns))), motion, cover, margin)
 
-    def frames(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+    def frames(self, scene: Scene, level: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The table, without the rings' means; and (channel, 1, 1) the level by which it was divided."""
         radius = np.abs(scene.offsets)
         searched = np.flatnonzero((radius > scene.separations[0] - 1) & (radius < scene.separations[1] + 1))
@@ -132,12 +130,13 @@ class Alignment:
             table[index] = _take(self.there(cube), self.pixels)
             return np.square(_take(cube, searched), dtype=float).mean(1)
 
-        level = np.sqrt(np.mean(each(fill, range(len(table))), 0)).astype("f4")[:, None]
-        table *= ratio(1, level)
-        return table.reshape(self.known.shape), level[..., None]
+        own = np.sqrt(np.mean(each(fill, range(len(table))), 0)).astype("f4")[:, None, None]
+        level = own if level is None else level
+        table *= ratio(1, level[..., 0])
+        return table.reshape(self.known.shape), level
 
-    def on_sky(self, scene: Scene, table: np.ndarray) -> np.ndarray:
-        """(channel, y, x): the mean of a table's frames, with North up."""
+    def on_sky(self, scene: Scene, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(channel, y, x): the mean of a table's frames, with North up; and each group's part of it."""
         channels, size = len(self.cover), self.there.rows.shape[1]
         own = np.full(size**2, table.shape[1])  # each pixel's column; a blank one follows the last
         own[self.pixels] = np.arange(len(self.pixels))
@@ -146,7 +145,8 @@ class Alignment:
             rows = np.pad(table[index * channels : (index + 1) * channels], ((0, 0), (0, 1)))
             return self.back(rows.take(own, 1).reshape(channels, size, size))
 
-        return ratio(_mean_on_sky(scene, self.runs, cube), self.cover)
+        mean, parts = _turned_means(scene, self.runs, cube)
+        return ratio(mean, self.cover), parts
 
 
 def runs_of(scene: Scene) -> list[Run]:
@@ -180,17 +180,32 @@ def ring_mean(
     return (ratio(total, count) @ members.T).reshape(weighted.shape)
 
 
-def _mean_on_sky(scene: Scene, runs: list[Run], cube: Callable[[int], Any]) -> np.ndarray:
-    """Over all exposures, of each run's cube where it is usable and of 0 elsewhere."""
+def groups_of(scene: Scene, runs: list[Run]) -> list[Run]:
+    """The groups of `Terms`. Each lists the indices of its runs."""
+    members = grouping(len(runs), len(scene.resolution))
+    angles = members @ [run.angle for run in runs] / members.sum(1)
+    return [Run(np.flatnonzero(row).tolist(), angle) for row, angle in zip(members, angles, strict=True)]
+
+
+def _turned_means(scene: Scene, runs: list[Run], cube: Callable[[int], Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean on the sky, over all exposures, of each run's cube where it is usable and of 0 elsewhere.
+
+    With it comes each group's part of that mean, on the detector at the group's own angle.
+    """
     obs = scene.obs
 
-    def turned(index: int) -> np.ndarray:
-        run = runs[index]
-        weights = run.usable(scene) * (len(run.exposures) / len(obs.data))
-        return rotation(obs.data.shape, obs.center, run.angle, obs.mirror)(cube(index) * weights)
+    def in_group(group: Run) -> tuple[Any, Any]:
+        on_sky = part = 0
+        for index in group.exposures:
+            run = runs[index]
+            values = cube(index) * run.usable(scene) * (len(run.exposures) / len(obs.data))
+            on_sky += rotation(obs.data.shape, obs.center, run.angle, obs.mirror)(values)
+            turn = run.angle - group.angle
+            part += rotation(obs.data.shape, obs.center, turn)(values) if turn else values
+        return on_sky, part
 
-    parts = np.array_split(np.arange(len(runs)), min(PARTIAL_SUMS, len(runs)))
-    return np.ascontiguousarray(sum(each(lambda part: sum(map(turned, part)), parts)))
+    on_sky, parts = zip(*each(in_group, groups_of(scene, runs)), strict=True)
+    return np.ascontiguousarray(sum(on_sky)), np.array(parts)
 
 
 def _take(cube: np.ndarray, pixels: np.ndarray) -> np.ndarray:

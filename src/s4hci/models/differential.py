@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from scipy import fft, ndimage
 
+from s4hci.companion import Source
 from s4hci.compute import each
 from s4hci.errors import InputError
-from s4hci.models.alignment import Alignment, Sector, ring_mean, rings
-from s4hci.models.probing import probed_response
-from s4hci.models.protocol import Model
+from s4hci.models.alignment import Alignment, Sector, groups_of, ring_mean, rings
+from s4hci.models.protocol import Terms
 from s4hci.prepare.images import ratio
 from s4hci.prepare.scene import Scene
 
@@ -43,44 +43,67 @@ class Zone:
         return allowed[allowed != frame]
 
 
+Factors = Callable[[Zone], Sequence[np.ndarray]]  # they multiply to a zone's (frame, frame) coefficients
+
+
 @dataclass(frozen=True, eq=False)
 class DifferentialFilter:
     """Residual images, and the matched filter that weights each channel by its inverse variance."""
 
-    model: Model
     scene: Scene
+    alignment: Alignment
+    factors: Factors
     images: np.ndarray  # (channel, y, x), on the sky
-    cover: np.ndarray  # (channel, y, x): the share of the exposures that see each place
+    parts: np.ndarray  # (group, channel, y, x), on the detector
     notes: tuple[str, ...]
 
-    @property
+    @cached_property
     def scores(self) -> np.ndarray:
-        return self._matched[0]
+        return self._matched(self.images * self.alignment.cover)
 
-    def response(self, spectra: np.ndarray) -> np.ndarray:
-        """From one refit with faint sources planted."""
-        gain = np.tensordot(spectra**2, self._matched[1], 1)
-        return probed_response(self.model, self.scene, self.scores, spectra, gain)
+    @cached_property
+    def terms(self) -> Terms:
+        runs, groups = self.alignment.runs, groups_of(self.scene, self.alignment.runs)
+        cover = sum(run.usable(self.scene) for run in runs) / len(runs)
+        return Terms(
+            np.array([self._matched(part) for part in self.parts], "f4"),
+            (self._kernel[1] * self._weight * cover).astype("f4"),
+            np.array([group.angle for group in groups]),
+            [tuple(n for index in group.exposures for n in runs[index].exposures) for group in groups],
+            np.eye(len(self.images)),
+        )
+
+    def apply(self, sources: Sequence[Source]) -> np.ndarray:
+        # The coefficients are found again, as those of all zones can outweigh the data.
+        images = _residuals(self.scene, self.alignment, self.factors, "", self.scene.only(sources))[0]
+        return self._matched(images * self.alignment.cover)
 
     def residual(self) -> np.ndarray:
         return self.images
 
+    def _matched(self, images: np.ndarray) -> np.ndarray:
+        return _correlate(images, self._kernel[0]) * self._weight
+
     @cached_property
-    def _matched(self) -> tuple[np.ndarray, np.ndarray]:
-        """The scores, and what unit contrast would add to them if the subtraction took none of it."""
-        psf, radius = self.scene.obs.psf, np.abs(self.scene.offsets)
+    def _kernel(self) -> tuple[np.ndarray, np.ndarray]:
+        """The PSF less its surroundings, and its product with the PSF."""
+        psf = self.scene.obs.psf
         assert psf is not None
         blurred = [
             ndimage.gaussian_filter(image, SURROUND * width, mode="reflect")
             for image, width in zip(psf, self.scene.resolution, strict=True)
         ]
         kernel = psf.astype(float) - blurred
-        signal = np.sum(kernel * psf, (1, 2), keepdims=True)
-        filtered = _correlate(self.images * self.cover, kernel)
+        return kernel, np.sum(kernel * psf, (1, 2), keepdims=True)
+
+    @cached_property
+    def _weight(self) -> np.ndarray:
+        (kernel, signal), cover = self._kernel, self.alignment.cover
+        filtered = _correlate(self.images * cover, kernel)
         # The mean absolute value, unlike the mean square, is little moved by a companion on the ring.
-        variance = ring_mean(np.abs(filtered), self.cover, rings(radius), self.scene.fwhm / 2) ** 2
-        weight = ratio(signal, variance)
-        return filtered * weight, signal * weight * self.cover
+        return ratio(
+            signal, ring_mean(np.abs(filtered), cover, rings(self.scene.separation), self.scene.fwhm / 2) ** 2
+        )
 
 
 def check_settings(model: Any, **least: float) -> None:
@@ -95,14 +118,14 @@ def check_settings(model: Any, **least: float) -> None:
 
 
 def subtract(
-    model: Model,
+    name: str,
     scene: Scene,
-    factors: Callable[[Zone], Sequence[np.ndarray]],
+    factors: Factors,
     width: float = np.inf,
     area: float = np.inf,
     margin: float = 0.0,
 ) -> DifferentialFilter:
-    """Take `coefficients @ frames` from the frames in each zone, where `factors(zone)` multiply to those.
+    """Take `coefficients @ frames` from the frames in each zone.
 
     Zones are sectors of annuli `width` lambda/D wide, of about `area` square lambda/D. Their Gram matrices
     reach `margin` lambda/D farther in and out.
@@ -110,8 +133,23 @@ def subtract(
     if (key := (Alignment, width, area, margin)) not in scene.memo:
         scene.memo[key] = Alignment.of(scene, width, area, margin)
     alignment = scene.memo[key]
+    images, parts, moved = _residuals(scene, alignment, factors, f"Fitting {name}")
+    notes = [f"{name} does not use reference stars."] * bool(scene.references)
+    if not moved:
+        notes.append(
+            f"A companion moves too little between frames for {name}, so only the halo was subtracted."
+        )
+    return DifferentialFilter(scene, alignment, factors, images, parts, tuple(notes))
+
+
+def _residuals(
+    scene: Scene, alignment: Alignment, factors: Factors, stage: str, other: Scene | None = None
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """What the scene's coefficients leave of its frames or an `other`'s; and whether they take anything."""
     frames, level = alignment.frames(scene)
-    residuals = np.zeros_like(frames) if margin else frames  # zones that do not overlap can be overwritten
+    targets = alignment.frames(other, level)[0] if other else frames
+    # Zones that do not overlap can be overwritten.
+    residuals = np.zeros_like(frames) if alignment.margin else targets
 
     def clean(sector: Sector) -> bool:
         blocks = (frames.take(part, 1).astype(float) for part in sector.fitted)
@@ -120,18 +158,13 @@ def subtract(
         zone = Zone(gram, np.where(serves, sector.middle * alignment.motion, -1.0))
         mixing = [factor.astype("f4") for factor in factors(zone)]
         for part in sector.own:
-            left = frames[:, part] - np.linalg.multi_dot([*mixing, frames[:, part]])
+            left = targets[:, part] - np.linalg.multi_dot([*mixing, targets[:, part]])
             residuals[:, part] = left * alignment.known[:, part]
         return bool(mixing[0].any())
 
-    name = type(model).__name__
-    notes = [f"{name} does not use reference stars."] * bool(scene.references)
-    if not any(each(clean, alignment.sectors, f"Fitting {name}")):
-        notes.append(
-            f"A companion moves too little between frames for {name}, so only the halo was subtracted."
-        )
-    images = alignment.on_sky(scene, residuals) * level
-    return DifferentialFilter(model, scene, images, alignment.cover, tuple(notes))
+    moved = any(each(clean, alignment.sectors, stage))
+    images, parts = alignment.on_sky(scene, residuals)
+    return images * level, parts * level, moved
 
 
 def _correlate(images: np.ndarray, kernels: np.ndarray) -> np.ndarray:

@@ -31,10 +31,12 @@ class KLIP:
         check_settings(self, components=1, movement=0.0, zone_width=0.5, zone_area=1.0)
 
     default_templates: ClassVar = ("flat",)
-    holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> DifferentialFilter:
-        return subtract(self, scene, lambda zone: [self.coefficients(zone)], self.zone_width, self.zone_area)
+        return subtract("KLIP", scene, self.factors, self.zone_width, self.zone_area)
+
+    def factors(self, zone: Zone) -> list[np.ndarray]:
+        return [self.coefficients(zone)]
 
     def coefficients(self, zone: Zone) -> np.ndarray:
         """(frame, frame): each frame's projection on its references' first components."""

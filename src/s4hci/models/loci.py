@@ -39,12 +39,12 @@ class LOCI:
         )
 
     default_templates: ClassVar = ("flat",)
-    holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> DifferentialFilter:
-        return subtract(
-            self, scene, lambda zone: [self.coefficients(zone)], self.zone_width, self.zone_area, self.margin
-        )
+        return subtract("LOCI", scene, self.factors, self.zone_width, self.zone_area, self.margin)
+
+    def factors(self, zone: Zone) -> list[np.ndarray]:
+        return [self.coefficients(zone)]
 
     def coefficients(self, zone: Zone) -> np.ndarray:
         """(frame, frame): the minimum of the cost, as non-negative least squares on a Cholesky factor."""

@@ -28,10 +28,9 @@ class PCA:
             check_settings(self, components=1)
 
     default_templates: ClassVar = ("flat",)
-    holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> DifferentialFilter:
-        return subtract(self, scene, self.factors)
+        return subtract("PCA", scene, self.factors)
 
     def factors(self, zone: Zone) -> tuple[np.ndarray, np.ndarray]:
         """(frame, component) and its transpose, whose product is the projection on the first components."""

@@ -1,10 +1,44 @@
 """What a speckle model must offer. Everything downstream uses only this."""
 
-from typing import Protocol, runtime_checkable
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
+from s4hci.companion import Source
 from s4hci.prepare.scene import Scene
+
+MOST_TERMS = 96  # groups times channels: more would cost time, and tell little more of the noise
+GROUPS = (4, 24)
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The scores before they are summed: on the detector, for groups of exposures of like angle.
+
+    They give the local noise and the null maps.
+
+    Attributes:
+        scores: (group, bin, y, x).
+        information: (bin, y, x): to within a smooth function of separation, what unit contrast in a bin
+            adds to its own score.
+        angles: Of the field, for each group.
+        exposures: Those in each group.
+        shares: (bin, channel): each channel's share of the bin in which the model has added it to others.
+    """
+
+    scores: np.ndarray
+    information: np.ndarray
+    angles: np.ndarray
+    exposures: list[tuple[int, ...]]
+    shares: np.ndarray
+
+
+def grouping(count: int, channels: int) -> np.ndarray:
+    """(group, frame): which of so many frames, in the order of their angles, are in each group of `Terms`."""
+    groups = min(count, int(np.clip(MOST_TERMS // channels, *GROUPS)))
+    return np.arange(count) * groups // count == np.arange(groups)[:, None]
 
 
 class Filter(Protocol):
@@ -19,34 +53,33 @@ class Filter(Protocol):
         """
 
     @property
+    def terms(self) -> Terms: ...
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """Where the fit had to depart from its settings."""
 
-    def response(self, spectra: np.ndarray) -> np.ndarray:
-        """(template, y, x): what a faint source adds to its own template's score at its own place.
-
-        `spectra` is (template, channel), in contrast. The coronagraph's transmission is included, and so is
-        what the source takes from itself by changing the fit.
-        """
+    def apply(self, sources: Sequence[Source]) -> np.ndarray:
+        """(channel, y, x): what these sources add to `scores` while the fit is frozen."""
 
     def residual(self) -> np.ndarray:
         """(channel, y, x): the data less the speckles, in the data's units, on the sky, mean of exposures."""
 
 
-@runtime_checkable
-class LinearFilter(Filter, Protocol):
-    """A filter that can be frozen, and so can tell one spectrum from another."""
+class MatchedFilter(Filter, Protocol):
+    """A filter that is the inverse of a covariance, and so gives a likelihood.
 
-    def jacobian(self, offset: complex, spectra: np.ndarray) -> np.ndarray:
-        """(spectrum, channel): what a source with each spectrum adds to `scores` at its own place.
+    With p a source's image and y the data, its scores are p' inv(covariance) y, in units of the noise.
+    """
 
-        With the identity for `spectra`, this and the scores there are the normal equations of the source's
-        spectrum. The fit is frozen, so a refit would show somewhat less.
-        """
+    def evidence(self, sources: Sequence[Source]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each source of any kind, per channel: its score, and what the source itself would add to that."""
 
-    @property
-    def floor(self) -> np.ndarray:
-        """Per channel, the light below which the noise of photons and of the detector rules."""
+    def jacobian(self, source: Source) -> np.ndarray:
+        """(channel, channel): what unit contrast in each channel adds to a source's scores, to about 10 %."""
+
+    def alternating(self) -> np.ndarray | None:
+        """If `terms` has one group of several exposures: `scores`, with their signs alternating."""
 
 
 class Model(Protocol):
@@ -54,10 +87,6 @@ class Model(Protocol):
 
     @property
     def default_templates(self) -> tuple[str, ...]: ...
-
-    @property
-    def holds_out(self) -> bool:
-        """Whether each place is kept out of its own training, so that only bright sources need a refit."""
 
     def fit(self, scene: Scene) -> Filter:
         """Learn the speckles. To keep a companion out of the training, fit `scene.minus([source])`."""

@@ -116,10 +116,11 @@ def footprint(model: Model, outline: Outline, references: list[Outline]) -> Foot
 def _whitened(model: WhitenedS4, outline: Outline, references: list[Outline]) -> Footprint:
     scene = Bins.of(outline.scene, model.bin_channels).scene
     bins, stacks = len(scene.resolution), len(stack_exposures(scene))
-    radius = SAMPLING * (scene.separations[1] / scene.resolution.min() + REACH)
+    sampling = np.interp(bins, *SAMPLING)
+    radius = sampling * (scene.separations[1] / scene.resolution.min() + REACH)
     plane, share = (2 * radius + 5) ** 2, bins / outline.shape[1]
     image, exposure = 4 * plane * bins, share * outline.exposure
-    zone = 4 * bins * (2 * pi * radius) * min(radius / 3, 10 * SAMPLING)  # the largest, for one stack
+    zone = 4 * bins * (2 * pi * radius) * min(radius / 3, 10 * sampling)  # the largest, for one stack
     binned = share * sum(star.data + star.planes for star in (outline, *references)) if share < 1 else 0
     stars = len(references)
     return Footprint(

@@ -10,8 +10,8 @@ import numpy as np
 import psutil
 
 from s4hci.compute import threads_in_use, using
-from s4hci.detection import Search
 from s4hci.errors import InputError
+from s4hci.inference.search import Search
 from s4hci.models.protocol import Model
 from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
@@ -109,7 +109,7 @@ class Job:
         if not self.earlier:
             return 0
         stars = [Outline.of(star) for star in self.earlier.scene.references]
-        kept = footprint(self.earlier.look.model, Outline.of(self.earlier.scene), stars)
+        kept = footprint(self.earlier.fit.model, Outline.of(self.earlier.scene), stars)
         return kept.plan + 2 * kept.fitted + sum(star.data + star.planes for star in stars)
 
     def _working(self, outline: Outline, references: Sequence[Observation], threads: int) -> float:

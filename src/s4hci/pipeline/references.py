@@ -7,9 +7,9 @@ import numpy as np
 
 from s4hci.companion import Template
 from s4hci.compute import each
-from s4hci.detection import DETECTION_LEVEL, search
 from s4hci.errors import InputError
 from s4hci.geometry import shift
+from s4hci.inference.search import search
 from s4hci.models.protocol import Model
 from s4hci.observation import Observation
 from s4hci.prepare import Scene, prepare
@@ -39,10 +39,12 @@ def with_references(
     def cleared(index: int) -> Scene | None:
         star = prepare(stars[index], alone=False)
         others = ([*moved[:index], *moved[index + 1 :]] or [scene]) if blind[index] else []
-        found = search(model, replace(star, references=tuple(_onto(star, o) for o in others)), templates)
-        if found.extended or found.doubt.max() > MOST_REMAINS:
+        found = search(
+            model, model, replace(star, references=tuple(_onto(star, o) for o in others)), templates
+        )
+        if found.clumps or found.excess.max() > MOST_REMAINS:
             return None
-        sources = [peak.source for peak in found.peaks if peak.false_alarm_probability < DETECTION_LEVEL]
+        sources = [candidate.source for candidate in found.detections]
         return _onto(scene, star.minus(sources))
 
     ready = each(cleared, range(len(stars)), "Searching the reference stars")

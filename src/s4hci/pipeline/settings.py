@@ -20,7 +20,7 @@ from s4hci.errors import InputError
 from s4hci.io import read_if, read_spectrum
 from s4hci.models.protocol import Model
 from s4hci.observation import Observation
-from s4hci.report.text import FORMAT, printable
+from s4hci.text import FORMAT, printable
 
 Admit = Callable[[Observation], object]
 

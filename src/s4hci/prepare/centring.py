@@ -10,8 +10,8 @@ from s4hci.errors import InputError
 from s4hci.observation import Observation
 from s4hci.prepare import speckles, spots
 from s4hci.prepare.checks import named, require_speckles
-from s4hci.prepare.glance import frames, typical
 from s4hci.prepare.images import as_pairs, blur, quantile, ratio, spread
+from s4hci.prepare.raw import frames, typical
 
 CONVINCING = 7.0  # a correlation's peak over its scatter; chance gives about 4
 SURE = 20.0  # the same, beyond which point symmetry is trusted before the expansion
@@ -45,6 +45,11 @@ class Centring:
             spots=self.spots,
             provenance={**obs.provenance, "center": self.method},
         )
+
+
+def centred(obs: Observation) -> Observation:
+    """The observation with its centre stated, and with the spots and the error if that had to be found."""
+    return obs if obs.has_center else obs.centring.apply(obs)
 
 
 def find_star(obs: Observation) -> Centring:

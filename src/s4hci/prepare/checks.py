@@ -6,8 +6,8 @@ import numpy as np
 
 from s4hci.errors import InputError
 from s4hci.observation import Observation
-from s4hci.prepare.glance import frames, typical
 from s4hci.prepare.images import mean
+from s4hci.prepare.raw import frames, typical
 
 SMALLEST = 15  # pixels along a frame's side
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from s4hci.geometry import offsets
 from s4hci.observation import Observation
-from s4hci.prepare.glance import flagged, typical
 from s4hci.prepare.images import (
     AIRY_SIGMA,
     as_pairs,
@@ -17,8 +16,11 @@ from s4hci.prepare.images import (
     shoulders,
     spread,
 )
+from s4hci.prepare.raw import flagged, typical
 
 SPIKE = 7.0  # times the roughness around it
+PLATEAU = 0.1  # of the top's height above the frame: the width of the two highest bins of values
+PILE_UP = 1 / (2**0.5 - 1)  # the first bin over the second for a level ridge, the flattest top that light has
 _NEAR = np.array([1, -1, 1j, -1j])
 _RING = np.concatenate([_NEAR, _NEAR * (1 + 1j), 2 * _NEAR])
 _BOX = np.array([step for step in offsets((7, 7), (3, 3)).ravel() if abs(step) > 1])
@@ -86,14 +88,26 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def saturation(obs: Observation) -> float:
-    """The level at which the data are cut off, seen as a plateau at their top; infinite if there is none."""
+    """The level from which the data are cut off, seen as a plateau at their top; infinite if there is none."""
     cube = obs.data[typical(obs, 1)[0]]
-    top = np.fmax.reduce(cube, None)
-    at_top = cube == top
-    if np.count_nonzero(at_top) < 4 or not top > 30 * roughness(cube).min():
+    # The least of four neighbours, which no hot pixel raises.
+    rows = np.minimum(cube[:, 1:], cube[:, :-1])
+    squares = np.nan_to_num(np.minimum(rows[..., 1:], rows[..., :-1]), nan=-np.inf, posinf=-np.inf)
+    top, frame = squares.max(), cube[squares.max((1, 2)).argmax()]
+    if not top > 30 * roughness(cube).min():
         return np.inf
-    squares = at_top[:, 1:, 1:] & at_top[:, :-1, 1:] & at_top[:, 1:, :-1] & at_top[:, :-1, :-1]
-    return float(top) if squares.any() else np.inf
+    if top == np.fmax.reduce(cube, None):
+        return float(top)
+    # A flat field makes the plateau uneven. Its values still pile up, as those of a peak or a ridge do not.
+    step = PLATEAU * (top - np.nanmedian(frame))
+    plateau, below = (
+        frame[np.abs(frame - top) < step],
+        np.count_nonzero(np.abs(frame - top + 1.5 * step) < step / 2),
+    )
+    if len(plateau) <= PILE_UP * (below + 2 * (below + 1) ** 0.5):
+        return np.inf
+    level = np.median(plateau)
+    return float(level - 4 * 1.48 * np.median(np.abs(plateau - level)))
 
 
 def roughness(cube: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ from s4hci.errors import InputError
 from s4hci.geometry import offsets, shift
 from s4hci.observation import Observation
 from s4hci.prepare import speckles, spots
+from s4hci.prepare.centring import centred
 from s4hci.prepare.checks import require_speckles
-from s4hci.prepare.glance import frames, typical
 from s4hci.prepare.images import (
     AIRY_SIGMA,
     as_pairs,
@@ -25,10 +25,12 @@ from s4hci.prepare.images import (
     smooth_fill,
     spread,
 )
+from s4hci.prepare.raw import frames, typical
 
 REACH = 4.0  # of the PSF, in lambda/D at the reddest channel
 FROM_SPOTS = "the satellite spots, "
 CENTRED = 0.04  # pixels
+WIDENED = 1.25  # times lambda/D: more than a Lyot stop or an apodizer gives, so the PSF sets the resolution
 
 
 def with_psf(obs: Observation) -> Observation:
@@ -40,7 +42,8 @@ def with_psf(obs: Observation) -> Observation:
 def with_psf_and_resolution(obs: Observation) -> tuple[Observation, np.ndarray]:
     """As `with_psf`, and lambda/D in pixels for each channel."""
     if obs.psf is None:
-        obs = _modelled(obs)
+        require_speckles(obs)
+        obs = _modelled(centred(obs))
     assert obs.psf is not None
     psf, resolution = _ready(obs, _finite(obs.psf))
     return obs.replace(psf=psf, provenance={"psf": "given", **obs.provenance}), resolution
@@ -48,11 +51,11 @@ def with_psf_and_resolution(obs: Observation) -> tuple[Observation, np.ndarray]:
 
 def _ready(obs: Observation, psf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     place, sigma, lit = cores(psf)
-    resolution = diffraction_limit(obs)
+    resolution, measured = diffraction_limit(obs), _airy_width(sigma)
     if resolution is None and obs.provenance.get("psf", "").startswith(FROM_SPOTS):
         resolution = _speckle_size(obs)  # spots sit on a halo, which widens them
-    elif resolution is None:
-        resolution = obs.wavelengths * np.median((_airy_width(sigma) / obs.wavelengths)[lit])
+    elif resolution is None or np.median((measured / resolution)[lit]) > WIDENED:
+        resolution = obs.wavelengths * np.median((measured / obs.wavelengths)[lit])
     size = np.array(psf.shape[:0:-1])
     half, room = int(np.ceil(REACH * resolution.max())), (size.min() - 1) // 2
     half = half if room > half + 1 else room
@@ -125,7 +128,6 @@ def airy(resolution: np.ndarray, widening: float = 1.0) -> np.ndarray:
 
 def _modelled(obs: Observation) -> Observation:
     """With a PSF made from the satellite spots, or else from lambda/D."""
-    require_speckles(obs)
     resolution, origin = diffraction_limit(obs), "the telescope's lambda/D"
     if resolution is None:
         resolution, origin = _speckle_size(obs), "the speckles' size"
@@ -172,13 +174,13 @@ def _from_spots(
     """Airy cores with the spots' flux and their width across the radius, along which they are smeared."""
     half = int(np.ceil(4 * resolution.max())) + 2
 
-    def centred(exposure: int) -> np.ndarray:
+    def registered(exposure: int) -> np.ndarray:
         places = spots.expected(pattern, obs.wavelengths, obs.centers[exposure]).reshape(len(resolution), -1)
         cuts, corners, _ = spots.cut_out(frames(obs, exposure), places, half)
         moved = shift(cuts.shape, half - (as_pairs(places) - corners))(cuts)
         return np.where(cuts.any((2, 3), keepdims=True), moved, np.nan)
 
-    cuts = np.array(each(centred, spread(len(obs.data), 9)))
+    cuts = np.array(each(registered, spread(len(obs.data), 9)))
     # Exposures far from the usual flux are ruined ones.
     flux = np.moveaxis(cuts[..., half - 1 : half + 2, half - 1 : half + 2].sum((-2, -1)), 0, -1)
     usual = np.abs(ratio(flux, quantile(flux, 0.5)[..., None]) - 1) < 0.7

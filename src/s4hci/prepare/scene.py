@@ -1,14 +1,18 @@
 """An observation made ready for a speckle model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from s4hci.companion import Source, add_light, with_sources
+from s4hci.companion import Source, add_light
+from s4hci.compute import Array, current, to_device, to_host
 from s4hci.geometry import offsets, rotation
 from s4hci.observation import Observation
+
+NEAR_MASK = 2.0  # resolution elements beyond the coronagraph's edge, within which it dims a source
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,13 +25,15 @@ class Scene:
             flaws are filled in. `mask` is None or 4-D, of length 1 along the axes on which it does not
             vary, and marks what could not be: beyond the field, large holes, dead frames, satellite
             spots. Data there are smooth stand-ins. The coronagraph is not in `mask`.
-        resolution: Per channel, lambda/D in pixels.
+        resolution: Per channel, a resolution element in pixels: lambda/D, or the width of a wider PSF.
         separations: The least and greatest to search, in pixels.
         searched: (y, x) on the sky: where a peak can be a companion.
         added: Sources that count as part of the data. They stand apart so that no copy is needed.
+        held_out: Sources of which much may be left in the data. A model that can should not learn from them.
         references: Other stars, with the same frames, centre and channels.
         scale: The power of two by which the data and the PSF were multiplied, to keep their squares within
             float32. It is 1 for data in everyday units, and never changes a contrast.
+        unsaturated: (y, x): about a saturated star, the share of the frames in which more light would show.
         memo: Where a model keeps work that added sources do not change. `plus` and `minus` share it.
     """
 
@@ -36,27 +42,45 @@ class Scene:
     separations: tuple[float, float]
     searched: np.ndarray
     added: tuple[Source, ...] = ()
+    held_out: tuple[Source, ...] = ()
     references: tuple["Scene", ...] = ()
     scale: float = 1.0
+    unsaturated: np.ndarray | None = None
     memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
-    def plus(self, sources: Iterable[Source]) -> "Scene":
-        scene = replace(self, added=(*self.added, *sources))
+    def plus(self, sources: Iterable[Source], held_out: Iterable[Source] = ()) -> "Scene":
+        scene = replace(self, added=(*self.added, *sources), held_out=(*self.held_out, *held_out))
         object.__setattr__(scene, "memo", self.memo)
         return scene
 
     def minus(self, sources: Iterable[Source]) -> "Scene":
         return self.plus(-source for source in sources)
 
+    def only(self, sources: Iterable[Source]) -> "Scene":
+        """These sources, without the star."""
+        dark = self.obs.replace(data=np.broadcast_to(np.float32(0), self.obs.data.shape))
+        return replace(self, obs=dark, added=tuple(sources))
+
+    def light(self, sources: Sequence[Source], index: int) -> Array:
+        """(channel, y, x) on the device: what these sources add to one exposure."""
+        xp = current().xp
+        cube = xp.zeros(self.obs.data.shape[1:], dtype=xp.float32)
+        add_light(cube, self.obs, index, sources)
+        return cube if self.unsaturated is None else cube * to_device(self.unsaturated)
+
     def exposure(self, index: int) -> np.ndarray:
         """(channel, y, x): a copy of one exposure, with the added sources."""
-        cube = self.obs.data[index].copy()
-        add_light(cube, self.obs, index, self.added)
-        return cube
+        cube = self.obs.data[index]
+        return cube + to_host(self.light(self.added, index)) if self.added else cube.copy()
 
     def data(self) -> np.ndarray:
         """(exposure, channel, y, x), with the added sources."""
-        return with_sources(self.obs, self.added) if self.added else self.obs.data
+        if not self.added:
+            return self.obs.data
+        data = np.empty(self.obs.data.shape, "f4")
+        for index in range(len(data)):
+            data[index] = self.exposure(index)
+        return data
 
     def usable(self, index: int) -> np.ndarray:
         """(channel, y, x): where one exposure is not masked."""
@@ -82,7 +106,12 @@ class Scene:
             sums += rotation(part.shape, obs.center, angle, obs.mirror)(part)
         return sums[0] / np.where(sums[1] > 0.5, sums[1], np.nan)
 
-    @property
+    @cached_property
+    def separation(self) -> np.ndarray:
+        """(y, x): each pixel's distance from the star."""
+        return np.abs(self.offsets)
+
+    @cached_property
     def offsets(self) -> np.ndarray:
         """(y, x): each pixel's complex offset from the star."""
         return offsets(self.obs.data.shape, self.obs.center)
@@ -91,3 +120,12 @@ class Scene:
     def fwhm(self) -> float:
         """The width of a resolution element in a map, in pixels."""
         return float(self.resolution.mean())
+
+    def pixel(self, offset: Any) -> tuple[Any, Any]:
+        """The x and y of an offset from the star."""
+        return self.obs.center[0] + offset.real, self.obs.center[1] + offset.imag
+
+    def near_mask(self, separation: Any) -> Any:
+        """Whether the coronagraph dims a source there by an unknown amount."""
+        edge = (self.obs.mask_radius or 0) + NEAR_MASK * self.fwhm
+        return (separation < edge) & (self.obs.transmission is None)

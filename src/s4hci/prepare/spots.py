@@ -7,7 +7,6 @@ import numpy as np
 from scipy import ndimage
 
 from s4hci.observation import Observation
-from s4hci.prepare.glance import frames, typical
 from s4hci.prepare.images import (
     as_pairs,
     circles,
@@ -20,6 +19,7 @@ from s4hci.prepare.images import (
     smooth_fill,
     stamps,
 )
+from s4hci.prepare.raw import frames, typical
 
 # Heights over a ring's speckles, in units of their mean. Speckles are exponential, so a thousand of them
 # reach ALONE once in ten thousand stars; two at right angles reach CROSSED about as rarely.

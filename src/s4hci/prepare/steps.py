@@ -11,12 +11,13 @@ from s4hci.compute import using
 from s4hci.errors import InputError
 from s4hci.observation import Observation
 from s4hci.prepare import spots, zone
-from s4hci.prepare.aligning import align
+from s4hci.prepare.centring import centred
 from s4hci.prepare.checks import named, require_diversity, require_speckles
-from s4hci.prepare.cleaning import Cleaned, clean, compact
-from s4hci.prepare.glance import brightness, typical
 from s4hci.prepare.images import as_pairs, grown, spread
 from s4hci.prepare.psf import FROM_SPOTS, with_psf_and_resolution
+from s4hci.prepare.raw import brightness, typical
+from s4hci.prepare.registration import align
+from s4hci.prepare.repair import Cleaned, clean, compact
 from s4hci.prepare.scene import Scene
 
 SPOT_MASK = 2.2  # lambda/D: to the far side of a spot's first ring
@@ -41,8 +42,8 @@ def prepare(
         require_speckles(obs)
         if alone:
             require_diversity(obs)
-        centers = obs.centers  # finds the star if need be
-        given = obs
+        given = obs = centred(obs)
+        centers = obs.centers
         obs, resolution = with_psf_and_resolution(obs)
         obs, scale = _in_everyday_units(obs, copying)
         stated = spots.stated(obs)
@@ -70,11 +71,14 @@ def _scene(
     live = np.broadcast_to(~mask.all((2, 3)), obs.data.shape[:2])
     lit = np.flatnonzero(live.any(0))
     edge, core = _edge_and_core(cleaned.outside, obs.center)
+    saturated = zone.saturated_radius(cleaned.unsaturated, obs.center)
     if obs.mask_radius is None:
-        obs, note = _with_mask_radius(obs, np.where(core, 0, cleaned.pattern[lit[spread(len(lit), 8)]]), fwhm)
+        cube = np.where(core, 0, cleaned.pattern[lit[spread(len(lit), 8)]])
+        obs, note = _with_mask_radius(obs, cube, fwhm, saturated)
         notes.append(note)
+    obs = obs.replace(mask_radius=max(obs.mask_radius or 0, saturated))
     clear = zone.clear_of_edges(edge, fwhm)
-    separations = zone.search_range(obs, clear, fwhm, wanted)
+    separations = zone.search_range(obs, clear, fwhm, wanted, saturated)
     usable = clear & ~grown(_mostly_masked(mask, live, shape) & ~cleaned.outside, 2 * round(fwhm) + 1)
 
     channels = np.intersect1d(typical(obs, 5)[1], lit)
@@ -102,7 +106,8 @@ def _scene(
         spots=places,
         notes=tuple(dict.fromkeys([*obs.notes, *notes])),
     )
-    return Scene(obs, resolution, separations, zone.on_sky(obs, usable, separations), scale=scale)
+    searched = zone.on_sky(obs, usable, separations)
+    return Scene(obs, resolution, separations, searched, scale=scale, unsaturated=cleaned.unsaturated)
 
 
 def _where_sources_move(scene: Scene) -> Scene:
@@ -170,9 +175,13 @@ def _edge_and_core(outside: np.ndarray, center: np.ndarray) -> tuple[np.ndarray,
     return labels == rim, (labels == star) & (star not in (0, rim))
 
 
-def _with_mask_radius(obs: Observation, cube: np.ndarray, fwhm: float) -> tuple[Observation, str]:
+def _with_mask_radius(
+    obs: Observation, cube: np.ndarray, fwhm: float, saturated: float
+) -> tuple[Observation, str]:
     radius, origin = zone.coronagraph_radius(cube, obs.center, fwhm), "the star's radial profile"
-    if radius is None or radius < fwhm:
+    if saturated:
+        radius, origin = saturated, "the star's saturated core"
+    elif radius is None or radius < fwhm:
         radius, origin = fwhm, "one lambda/D, as no coronagraph's shadow is wider"
     note = f"The mask's radius was not given. It is taken as {radius:.1f} px, from {origin}."
     return obs.replace(mask_radius=radius, provenance={**obs.provenance, "mask_radius": origin}), note

@@ -27,6 +27,13 @@ def coronagraph_radius(cube: np.ndarray, center: np.ndarray, fwhm: float) -> flo
     return float(radii[np.flatnonzero(profile[:rim] <= (profile[rim] + dip[rim]) / 2)[-1]] + 0.25)
 
 
+def saturated_radius(unsaturated: np.ndarray | None, center: np.ndarray) -> float:
+    """Out to where the star is saturated all round, in most frames."""
+    if unsaturated is None:
+        return 0.0
+    return float(np.abs(offsets(unsaturated.shape, center))[unsaturated > 0.5].min(initial=len(unsaturated)))
+
+
 def clear_of_edges(outside: np.ndarray, fwhm: float) -> np.ndarray:
     """(y, x): the pixels far enough inside the field."""
     height, width = outside.shape
@@ -45,13 +52,16 @@ def span(obs: Observation, wanted: Any) -> tuple[float, float]:
     return float(pair[0]), float(pair[1])
 
 
-def search_range(obs: Observation, clear: np.ndarray, fwhm: float, wanted: Any) -> tuple[float, float]:
+def search_range(
+    obs: Observation, clear: np.ndarray, fwhm: float, wanted: Any, saturated: float
+) -> tuple[float, float]:
     """The separations to search: `wanted`, cut to what the frames hold, or else all that they can."""
     assert obs.mask_radius is not None
     radii = np.abs(offsets(clear.shape, obs.center))
     whole = np.arange(1.0, radii.max() + 1)
     share = (sample(clear[None].astype("f4"), obs.center, circles(whole, 90)[None])[0] > 0.5).mean(1)
-    inner = max(obs.mask_radius + 0.5 * fwhm, fwhm)
+    # A coronagraph dims what is beside it too, and saturation does not.
+    inner = max(obs.mask_radius + 0.5 * fwhm * (obs.mask_radius > saturated), fwhm)
     if wanted is None:
         # A star near an edge has no full ring, so half the share is tried next.
         for needed in (RING_SHARE, RING_SHARE / 2):

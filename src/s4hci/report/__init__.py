@@ -1,1 +1,1 @@
-"""Figures, output files and the HTML page."""
+"""HTML pages, the folder that holds one, and files for other tools."""

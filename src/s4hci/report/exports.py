@@ -7,53 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from astropy import units as u
-from astropy.table import QTable, Table
+from astropy.table import Table
 
 from s4hci.errors import InputError
-from s4hci.measure.measurement import LIMIT_SIGMAS, Measurement
-
-FORMAT_VERSION = 1
-
-
-def spectrum_table(one: Measurement) -> QTable:
-    """A row for each channel. Its `meta` holds the position, the systematics and the notes."""
-    name = "relative_contrast" if one.relative else "contrast"
-    columns = {
-        "wavelength": (one.wavelengths * u.um, "of the channel or bin"),
-        name: (one.spectrum, "the star's flux is unknown" if one.relative else "over the star's flux"),
-        "error": (one.spectrum_error, "statistical; correlated between channels"),
-        "covariance": (one.spectrum_covariance, "statistical; this channel with each"),
-        "total_covariance": (one.total_covariance(), "with the error of the star's flux, if that is known"),
-    }
-    if not one.detected:
-        columns["upper_limit"] = (one.upper_limits, f"{LIMIT_SIGMAS:g} sigma, statistical")
-    if one.star_spectrum is not None and not one.relative:
-        flux, covariance = one.flux()
-        columns["flux"] = (flux, "the contrast times the star's spectrum")
-        columns["flux_error"] = (np.sqrt(covariance.diagonal()), "with the error of the star's flux")
-        columns["flux_covariance"] = (covariance, "with the error of the star's flux")
-    table = QTable({key: values for key, (values, _) in columns.items()})
-    for key, (_, description) in columns.items():
-        table[key].info.description = description
-    table.meta = {
-        "format_version": FORMAT_VERSION,
-        "name": one.name,
-        "instrument": one.instrument,
-        "epoch_mjd": one.epoch,
-        "detected": one.detected,
-        "significance": one.significance,
-        "position": _position(one),
-        "systematics": {k: {"error": v, "from": one.provenance[k]} for k, v in one.systematics.items()},
-        "notes": list(one.notes),
-    }
-    return table
+from s4hci.results.measurement import Measurement
 
 
 def write_ecsv(one: Measurement, path: str | PathLike[str], overwrite: bool = False) -> Path:
-    """Write `spectrum_table` as ECSV, which `QTable.read` reads back with its units."""
+    """Write `one.table()` as ECSV, which `QTable.read` reads back with its units."""
     with _writing([Path(path)], overwrite):
-        spectrum_table(one).write(path, format="ascii.ecsv", overwrite=True)
+        one.table().write(path, format="ascii.ecsv", overwrite=True)
     return Path(path)
 
 
@@ -112,27 +75,6 @@ def write_species(
         np.savetxt(paths[0], columns[rows], header="wavelength (um), flux and its error (W m-2 um-1)")
         np.savetxt(paths[1], covariance[np.ix_(rows, rows)], header="covariance (W m-2 um-1)^2")
     return paths
-
-
-def _position(one: Measurement) -> dict[str, Any]:
-    """Errors include the systematics that are known."""
-    separation, angle = np.sqrt(one.polar_covariance().diagonal()).tolist()
-    name = "position_angle" if one.oriented else "detector_angle"
-    position = {
-        "x": one.x,
-        "y": one.y,
-        "statistical_covariance_px2": one.position_covariance.tolist(),
-        "separation_px": one.separation,
-        "separation_error_px": separation,
-        f"{name}_deg": one.position_angle,
-        f"{name}_error_deg": angle,
-    }
-    if one.pixel_scale:
-        position |= {
-            "separation_mas": one.separation_mas,
-            "separation_error_mas": separation * one.pixel_scale,
-        }
-    return position
 
 
 def _require_astrometry(one: Measurement) -> None:

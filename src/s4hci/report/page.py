@@ -12,15 +12,17 @@ from markupsafe import Markup
 from matplotlib.colors import Normalize
 from PIL import Image
 
-from s4hci.detection import DETECTION_LEVEL, Detection
-from s4hci.measure.measurement import Measurement
+from s4hci.inference.false_alarms import DETECTION_LEVEL
+from s4hci.inference.vetting import DOUBTFUL
+from s4hci.plots import png
+from s4hci.plots.maps import balanced, stretch
+from s4hci.plots.style import colours, power, searched_reach
 from s4hci.prepare.images import square
-from s4hci.report import text
-from s4hci.report.figures import plot, png
-from s4hci.report.figures.maps import balanced, stretch
-from s4hci.report.figures.style import colours, power, searched_reach
-from s4hci.report.result import Result
-from s4hci.report.vetting import DOUBTFUL
+from s4hci.results import text
+from s4hci.results.detection import Detection
+from s4hci.results.measurement import Measurement
+from s4hci.results.result import Result
+from s4hci.text import STAMP, counted, printable
 
 
 def report(result: Result, pictures: Mapping[str, bytes]) -> str:
@@ -36,7 +38,7 @@ def report(result: Result, pictures: Mapping[str, bytes]) -> str:
 
 
 def summary(found: Detection, result: Result | None = None) -> str:
-    pictures = [png(plot(found), 90)] + ([png(plot(result, "limits"), 90)] if result else [])
+    pictures = [png(found.plot(), 90)] + ([png(result.plot("limits"), 90)] if result else [])
     notes = (*result.warnings, *result.notes) if result else found.notes
     return render("summary.html", found=found, pictures=pictures, notes=notes)
 
@@ -52,11 +54,17 @@ def _environment() -> Environment:
         loader=PackageLoader("s4hci.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else text.printable(value),
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"text": text, "level": DETECTION_LEVEL}
+    environment.globals |= {
+        "text": text,
+        "level": DETECTION_LEVEL,
+        "stamp": STAMP,
+        "counted": counted,
+        "printable": printable,
+    }
     environment.filters |= {"uri": _uri, "scientific": _scientific}
     return environment
 
@@ -124,7 +132,7 @@ def _measured(one: Measurement) -> dict[str, str]:
 def _channels(result: Result) -> dict[str, Any]:
     """The slider's frames, cropped to the search, and the detections' places in per cent of them."""
     found, cubes = result.detection, result.cubes
-    reach = int(searched_reach(found)) + 2
+    reach = int(searched_reach(np.isfinite(found.significance), found.center)) + 2
     side, (x, y) = 2 * reach + 1, np.rint(found.center).astype(int)
 
     def cropped(image: np.ndarray) -> np.ndarray:

@@ -1,42 +1,31 @@
-"""A result's folder: what goes in it, and `load`."""
+"""A result's folder, and what goes in it."""
 
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from astropy.table import QTable
 
-from s4hci.detection import Detection
 from s4hci.errors import InputError
-from s4hci.measure.limits import Limits
-from s4hci.report import files
-from s4hci.report.archive import read_archive, write_archive
-from s4hci.report.cubes import Cubes
+from s4hci.inference.cubes import Cubes
+from s4hci.plots import png
 from s4hci.report.exports import write_orbitize
-from s4hci.report.figures import has_eigenpatches, plot, png
-from s4hci.report.folder import Folder
 from s4hci.report.page import report
-from s4hci.report.result import Result
-from s4hci.report.text import STAMP
+from s4hci.results import files
+from s4hci.results.archive import ARCHIVE, write_archive
+from s4hci.results.detection import Detection
+from s4hci.results.folder import Folder
+from s4hci.results.limits import Limits
+from s4hci.results.result import Result
+from s4hci.text import STAMP
 
-ARCHIVE = "result.npz"
 _OF_DETECT = (ARCHIVE, "significance.fits", "significance.png", "candidates.ecsv")
 _OF_CUBES = ("residual.fits", "residual.png", "eigenpatches.png")
 _OF_RUN = (
     *("report.html", "settings.toml", "contrast.ecsv", "contrast.fits", "contrast.png", "completeness.ecsv"),
     *("completeness.png", "spectrum_[1-9].ecsv", "spectrum_[1-9].png", "orbitize.csv", "quality.png"),
 )
-
-
-def load(path: str | PathLike[str]) -> Any:
-    """What was saved in a folder: the `Result` of `run`, or the `Detection` of `s4hci detect`."""
-    path = Path(path).expanduser()
-    archive = path / ARCHIVE if path.is_dir() else path
-    if not archive.is_file():
-        raise InputError(f"{archive} does not exist; give a folder that `s4hci run` or `s4hci detect` wrote.")
-    return read_archive(archive)
 
 
 def result_folder(path: str | PathLike[str], overwrite: bool = False, whole: bool = True) -> Folder:
@@ -63,16 +52,16 @@ def save(result: Result | Detection, folder: Folder, cubes: Cubes | None = None)
 
 
 def _pictures(result: Result | Detection, found: Detection, cubes: Cubes | None) -> dict[str, bytes]:
-    figures = {"significance": plot(found)}
+    figures = {"significance": found.plot()}
     if cubes:
-        figures["residual"] = plot(found, "residual", cubes=cubes)
-        if has_eigenpatches(found):
+        figures["residual"] = found.plot("residual", cubes=cubes)
+        if found.has_eigenpatches:
             with suppress(InputError):  # the middle ring may hold no data
-                figures["eigenpatches"] = plot(found, "eigenpatches")
+                figures["eigenpatches"] = found.plot("eigenpatches")
     if isinstance(result, Result):
-        figures |= {"contrast": plot(result, "limits")}
-        figures |= {kind: plot(result, kind) for kind in ("completeness", "quality")}
-        figures |= {f"spectrum_{rank}": plot(one) for rank, one in enumerate(result.measurements, 1)}
+        figures |= {"contrast": result.plot("limits")}
+        figures |= {kind: result.plot(kind) for kind in ("completeness", "quality")}
+        figures |= {f"spectrum_{rank}": one.plot() for rank, one in enumerate(result.measurements, 1)}
     return {name: png(figure) for name, figure in figures.items()}
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from s4hci.errors import InputError
+from s4hci.io.chronology import time_of
 from s4hci.io.draft import Draft
 from s4hci.io.files import File
-from s4hci.io.ordering import time_of
 
 RAW_WIDTH = 2048  # of all these instruments' detectors
 

@@ -10,7 +10,7 @@ from s4hci.io.draft import Draft
 from s4hci.io.files import File, holds_arrays, open_file
 from s4hci.io.generic import offer_conditions, offer_named, role
 from s4hci.io.instruments.common import offer_spots
-from s4hci.io.sides import read_rows
+from s4hci.io.side_files import read_rows
 from s4hci.io.values import wavelengths_of
 
 CHANNELS = 32
@@ -53,7 +53,7 @@ def describe(draft: Draft) -> None:
 
 def _cores(draft: Draft) -> list[Path]:
     """The unocculted cubes among the input, which must be of this star."""
-    cores = [path for path, kind in draft.sides.items() if kind == "psf" and holds_arrays(path)]
+    cores = [path for path, kind in draft.side_files.items() if kind == "psf" and holds_arrays(path)]
     if "psf" not in draft.values and "name" not in draft.values:
         Draft([*draft.cubes, *map(open_file, cores)]).shared("stars", lambda file: file.text("OBJECT"))
     return cores

@@ -9,7 +9,7 @@ from s4hci.io.draft import Draft
 from s4hci.io.files import File, holds_arrays, stem
 from s4hci.io.instruments import sphere
 from s4hci.io.instruments.common import need, only_cube
-from s4hci.io.stacking import WAVELENGTH_FIRST
+from s4hci.io.sequence import WAVELENGTH_FIRST
 
 PARTS = {
     "data": r"IFS_SCIENCE_REDUCED_SPECTRAL_MASTER_CUBE|(^|-)center_im",

@@ -7,7 +7,7 @@ from s4hci.io.draft import Draft, Planes, beside
 from s4hci.io.files import File, main_image
 from s4hci.io.instruments import sphere
 from s4hci.io.instruments.common import need, only_cube
-from s4hci.io.stacking import WAVELENGTH_FIRST
+from s4hci.io.sequence import WAVELENGTH_FIRST
 from s4hci.io.text import Table
 
 

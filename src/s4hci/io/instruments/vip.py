@@ -8,7 +8,7 @@ from s4hci.errors import InputError
 from s4hci.io.draft import Draft, beside
 from s4hci.io.files import File, main_image
 from s4hci.io.instruments.common import need, only_cube
-from s4hci.io.stacking import WAVELENGTH_FIRST
+from s4hci.io.sequence import WAVELENGTH_FIRST
 
 FIRST_PHASE = re.compile(r"(sphere_ifs|sphere_irdis|gpi|nirc2|lmircam)_cube_(\d+)")
 SECOND_PHASE = re.compile(r"image_cube_((sphere|gpi)\d+)")

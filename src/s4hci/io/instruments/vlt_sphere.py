@@ -10,8 +10,8 @@ from s4hci.io.flux import brightest, mean_frame, side_frames
 from s4hci.io.generic import role
 from s4hci.io.instruments import sphere
 from s4hci.io.instruments.common import need, only_cube
-from s4hci.io.sides import read_column
-from s4hci.io.stacking import WAVELENGTH_FIRST, Layout
+from s4hci.io.sequence import WAVELENGTH_FIRST, Layout
+from s4hci.io.side_files import read_column
 from s4hci.io.text import Table
 from s4hci.io.values import wavelengths_of
 

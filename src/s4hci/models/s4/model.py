@@ -10,22 +10,26 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from array_api_compat import array_namespace
 
-from s4hci.companion import throughput
-from s4hci.compute import Array, each, to_host
+from s4hci.companion import Source, throughput
+from s4hci.compute import Array, each, to_device, to_host
 from s4hci.errors import InputError
+from s4hci.models.protocol import Terms
 from s4hci.models.s4.basis import basis_past, principal_components
 from s4hci.models.s4.holdout import held_out_projections
 from s4hci.models.s4.probes import Probes
-from s4hci.models.s4.rings import Ring, angle_count, masked_data, to_map
+from s4hci.models.s4.rings import Ring, angle_count, exposure_groups, masked_data, to_map
+from s4hci.prepare.images import spread
 from s4hci.prepare.scene import Scene
 
 
 class RingMaps(NamedTuple):
     """Round one ring, for one number of components."""
 
-    scores: np.ndarray  # (angle, channel)
+    terms: np.ndarray  # (angle, group, channel): of equation 1
+    weights: np.ndarray  # (angle, exposure): one over the norm of each residual patch
     responses: np.ndarray  # (angle, channel, channel): what a source in one channel adds to another's score
     residual: np.ndarray  # (angle, channel)
+    model: np.ndarray  # (channel, dimension): what the whole ring's components leave of the companion model
 
 
 class RingFit(NamedTuple):
@@ -62,7 +66,6 @@ class S4:
                 raise InputError(f"S4's {name} is {value!r}; give a whole number of {least} or more.")
 
     default_templates: ClassVar = ("white",)
-    holds_out: ClassVar = True
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -82,25 +85,28 @@ class S4:
             raise InputError(
                 "S4's patches would hold one value, which nothing can model; give a larger ring_width."
             )
-        data = masked_data(scene)
+        data, groups = masked_data(scene), exposure_groups(scene)
         # The outer rings take longest, so they go first and the threads finish together.
         fits = each(
-            lambda d: self._fit_ring(self.ring(scene, d), data, scene.fwhm), separations[::-1], "Fitting S4"
+            lambda d: self._fit_ring(self.ring(scene, d), data, groups, scene.fwhm),
+            separations[::-1],
+            "Fitting S4",
         )
         return S4Filter(self, scene, dict(zip(separations, fits[::-1], strict=True)), self.counts[0])
 
     def ring(self, scene: Scene, separation: int) -> Ring:
         return Ring(scene.obs, separation, self.ring_width, self.patch_width)
 
-    def _fit_ring(self, ring: Ring, data: Array, fwhm: float) -> RingFit:
+    def _fit_ring(self, ring: Ring, data: Array, groups: np.ndarray, fwhm: float) -> RingFit:
         xp = array_namespace(data)
         polar, known = ring.polar(data)
         angles, exposures, channels = polar.shape[:3]
         holdout = min(self.holdout, angles // 3)
         unit = float(xp.max(xp.abs(polar)))  # squares of physical fluxes can leave float32's range
         if not unit:
-            nothing = np.zeros((angles, channels), "f4")
-            blank = RingMaps(nothing, np.zeros((angles, channels, channels), "f4"), nothing)
+            shapes = (len(groups), channels), (exposures,), (channels, channels), (channels,)
+            terms, weights, responses, residual = (np.zeros((angles, *shape), "f4") for shape in shapes)
+            blank = RingMaps(terms, weights, responses, residual, np.zeros((channels, 0)))
             return RingFit(dict.fromkeys(self.counts, blank), max(self.counts), holdout, True)
         polar /= unit
         patches = ring.patches(polar)
@@ -117,11 +123,16 @@ class S4:
         peak = np.abs(companion).max() or 1.0
         probes = Probes.of(ring, companion / peak, known)
         batches = held_out_projections(patches, basis, probes.vectors, exposures, holdout, counts)
-        results = [[probes.correlate(batch, k) for k in counts] for batch in batches]
+        members = xp.asarray(groups.astype(float))
+        results = [[probes.correlate(batch, k, members) for k in counts] for batch in batches]
         maps = {}
-        for k, parts in zip(self.counts, zip(*results, strict=True), strict=True):
-            scores, responses, residual = (to_host(xp.concat(part)) for part in zip(*parts, strict=True))
-            maps[k] = RingMaps(scores * peak, (responses * (peak**2 / unit)).astype("f4"), residual * unit)
+        for k, count, parts in zip(self.counts, counts, zip(*results, strict=True), strict=True):
+            terms, weights, responses, residual = (
+                to_host(xp.concat(part)) for part in zip(*parts, strict=True)
+            )
+            model = to_host(probes.surviving(basis.vectors[:, : min(count, basis.vectors.shape[1])]))
+            responses = (responses * (peak**2 / unit)).astype("f4")
+            maps[k] = RingMaps(terms * peak, weights * (peak / unit), responses, residual * unit, model)
         return RingFit(maps, cap, holdout, basis.sufficient)
 
 
@@ -143,7 +154,34 @@ class S4Filter:
     @cached_property
     def scores(self) -> np.ndarray:
         """(channel, y, x): the terms of equation 1, for a companion model of unit contrast."""
-        return self._to_map([maps.scores.T for maps in self._maps])
+        return self._to_map([maps.terms.sum(1).T for maps in self._maps])
+
+    @cached_property
+    def terms(self) -> Terms:
+        scene, groups = self.scene, exposure_groups(self.scene)
+        angles = groups @ np.unwrap(scene.obs.rotations, period=360) / groups.sum(1)
+        scores = [
+            to_map(scene, min(self.rings), [maps.terms[:, index].T for maps in self._maps], angle)
+            for index, angle in enumerate(angles)
+        ]
+        own = np.array([maps.responses.diagonal(0, 1, 2).mean(0) for maps in self._maps]).T
+        information = np.array([np.interp(scene.separation, list(self.rings), profile) for profile in own])
+        information *= np.mean([scene.usable(index) for index in spread(len(scene.obs.data), 5)], 0)
+        exposures = [tuple(np.flatnonzero(row).tolist()) for row in groups]
+        return Terms(np.array(scores), information.clip(0), angles, exposures, np.eye(len(own)))
+
+    def apply(self, sources: Sequence[Source]) -> np.ndarray:
+        """With the whole ring's components: where the sources are out of the data, none need be held out."""
+        light = masked_data(self.scene.only(sources))
+
+        def on_ring(separation: int) -> np.ndarray:
+            ring, maps = self.model.ring(self.scene, separation), self.rings[separation].maps[self.components]
+            if not maps.model.size:
+                return maps.residual.T
+            left = to_host(ring.patches(ring.polar(light)[0]) @ to_device(maps.model.T))
+            return np.einsum("ae,aec->ca", maps.weights, left.reshape(*maps.weights.shape, -1))
+
+        return self._to_map(each(on_ring, self.rings))
 
     def response(self, spectra: np.ndarray) -> np.ndarray:
         """From the held-out bases, with the residuals' norms frozen."""

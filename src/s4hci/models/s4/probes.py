@@ -39,8 +39,8 @@ class Probes:
         usable = xp.concat(shares) > UNMASKED * energies
         return cls(vectors, energies, xp.reshape(xp.astype(usable, xp.float32), (*known.shape[:2], -1)))
 
-    def correlate(self, batch: Projections, count: int) -> tuple[Array, Array, Array]:
-        """After `count` components: equation 1 by channel, its response, and the mean residual."""
+    def correlate(self, batch: Projections, count: int, groups: Array) -> tuple[Array, ...]:
+        """The fields of `RingMaps` after `count` components, for (group, exposure) `groups`."""
         xp, channels = array_namespace(self.vectors), self.vectors.shape[0] // 2
         usable, seen = self.usable[batch.steps, :, :channels], self.usable[batch.steps, :, channels:]
         count = min(count, batch.overlaps.shape[2])
@@ -52,7 +52,14 @@ class Probes:
         absorbed = overlaps[:, :channels, :] @ transposed(overlaps[:, :channels, :])
         surviving = self.energies[:channels] * xp.eye(channels, dtype=xp.float64) - absorbed
         return (
-            xp.sum(weights * left[..., :channels], axis=1),
+            groups @ (weights * left[..., :channels]),
+            xp.max(weights, axis=2),
             surviving * (transposed(weights) @ usable),
             xp.sum(seen * left[..., channels:], axis=1) / xp.clip(xp.sum(seen, axis=1), min=1.0),
         )
+
+    def surviving(self, vectors: Array) -> Array:
+        """(channel, dimension): the companion model less its part along (dimension, component) vectors."""
+        xp = array_namespace(vectors)
+        own, vectors = self.vectors[: self.vectors.shape[0] // 2, :], xp.astype(vectors, xp.float32)
+        return own - (own @ vectors) @ transposed(vectors)

@@ -9,7 +9,8 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from s4hci.compute import Array, to_device
-from s4hci.geometry import Sampler, to_detector
+from s4hci.geometry import Sampler, to_detector, to_sky
+from s4hci.models.protocol import grouping
 from s4hci.observation import Observation
 from s4hci.prepare.scene import Scene
 
@@ -18,6 +19,12 @@ ORIENTATIONS = 12  # over which the PSF is averaged, since one companion model s
 
 def angle_count(separation: int) -> int:
     return ceil(2 * np.pi * separation)
+
+
+def exposure_groups(scene: Scene) -> np.ndarray:
+    """(group, exposure): the members of each group of `Terms`."""
+    distinct, ranks = np.unique(np.unwrap(scene.obs.rotations, period=360), return_inverse=True)
+    return grouping(len(distinct), len(scene.resolution))[:, ranks]
 
 
 def masked_data(scene: Scene) -> Array:
@@ -99,9 +106,13 @@ class Ring:
         return np.multiply.outer(np.exp(2j * np.pi * steps / self.angles), self.radii)
 
 
-def to_map(scene: Scene, first: int, rings: Sequence[np.ndarray]) -> np.ndarray:
-    """The inverse polar transform of (..., angle) values on rings from `first` outwards. It is 0 off them."""
-    row, turn = np.abs(scene.offsets) - first, np.angle(scene.offsets) / (2 * np.pi)
+def to_map(scene: Scene, first: int, rings: Sequence[np.ndarray], angle: float | None = None) -> np.ndarray:
+    """The inverse polar transform of (..., angle) values on rings from `first` outwards. It is 0 off them.
+
+    The map is on the sky or, given the field's `angle`, on the detector.
+    """
+    places = scene.offsets if angle is None else to_sky(scene.offsets, angle, scene.obs.mirror)
+    row, turn = np.abs(places) - first, np.angle(places) / (2 * np.pi)
     image = np.zeros((*rings[0].shape[:-1], *row.shape))
     spread = np.pad(np.eye(len(rings), dtype="f4"), [(0, 0), (1, 2)], "edge")  # the end rings stand in beyond
     for index, ring in enumerate(rings):

@@ -1,5 +1,6 @@
 """Neighbouring channels between which the speckles hardly move, added together."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,7 +31,7 @@ class Bins:
         width = max(int(min(SMEAR * scene.fwhm / scene.separations[1], WIDEST) / step), 1)
         count = max(-(-channels // width), FEWEST)
         if not wanted or count >= channels:
-            return cls(replace(scene, added=()), np.eye(channels))
+            return cls(replace(scene, added=(), held_out=()), np.eye(channels))
         members = np.arange(channels) * count // channels == np.arange(count)[:, None]
         binned, shares = _add_channels(scene, members)
         others = tuple(cls(*_add_channels(other, members)).of_sources(other) for other in scene.references)
@@ -38,7 +39,10 @@ class Bins:
 
     def of_sources(self, scene: Scene) -> Scene:
         """The binned scene, with the sources that were added to this unbinned one."""
-        return self.scene.plus(Source(source.offset, self.shares @ source.contrast) for source in scene.added)
+        return self.scene.plus(self.binned(scene.added), scene.held_out)
+
+    def binned(self, sources: Iterable[Source]) -> list[Source]:
+        return [replace(source, contrast=self.shares @ source.contrast) for source in sources]
 
     def spread(self, maps: np.ndarray) -> np.ndarray:
         """(bin, y, x) to (channel, y, x): each channel gets its share."""
@@ -77,4 +81,4 @@ def _add_channels(scene: Scene, members: np.ndarray) -> tuple[Scene, np.ndarray]
         spot_ratio=None,
         star_spectrum=None,
     )
-    return replace(scene, obs=binned, resolution=shares @ scene.resolution, added=()), shares
+    return replace(scene, obs=binned, resolution=shares @ scene.resolution, added=(), held_out=()), shares

@@ -1,16 +1,17 @@
 """The inverse covariance of a zone's Fourier coefficients, learnt from the coefficients themselves."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from array_api_compat import array_namespace
 
 from s4hci.compute import Array
-from s4hci.models.whitened.spectral import ROUNDING
+from s4hci.models.whitened.spectral import spectral_modes, times
 
+ROUNDING = 1e-6  # of the mean variance: float32 hides anything less
+MODE_SAMPLES = 2000  # for each frame: ample for the frames' eigenmodes
 BORROWED = 3.0  # samples per dimension that a cell takes from the cells of like frequency
-RIDGE = 1.0  # the noise that is added to a covariance, per dimension per sample
+RIDGE = 0.7  # the noise that is added to a covariance, per dimension per sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +44,10 @@ class Cells:
 
 @dataclass(frozen=True, eq=False)
 class Precision:
-    """Eigenmodes of the stacks, then one channel-by-channel matrix for each cell and mode.
+    """Eigenmodes of the frames, then one channel-by-channel matrix for each cell and mode.
 
     Attributes:
-        modes: (stack, mode).
+        modes: (frame, mode).
         matrices: (cell, mode, channel, channel).
         noise: (mode, channel): the variance that the other channels cannot predict.
     """
@@ -57,23 +58,13 @@ class Precision:
     noise: Array
 
     @classmethod
-    def fit(
-        cls,
-        samples: Array,
-        cells: Cells,
-        covered: float,
-        missing: Array,
-        blend: Callable[[Array, Array], Array] | None = None,
-    ) -> "Precision":
-        """From (sample, stack, channel) coefficients of a zone.
+    def fit(cls, samples: Array, cells: Cells, covered: float, missing: Array) -> "Precision":
+        """From (sample, frame, channel) coefficients of a zone.
 
         Data lie in a share `covered` of it, of which a share `missing` by channel was filled in.
-        `blend` improves the covariances by what else is known, given them and the scatter.
         """
-        xp, modes = array_namespace(samples), _stack_modes(samples, cells)
-        scatter = cells.scatter(_mix(modes.T, samples))
-        covariance, noise = shrunk(scatter, cells, covered, missing)
-        covariance = blend(covariance, scatter) if blend else covariance
+        xp, modes = array_namespace(samples), _frame_modes(samples)
+        covariance, noise = _shrunk(cells.scatter(_mix(modes.T, samples)), cells, covered, missing)
         return cls(
             cells, modes, xp.astype(xp.linalg.inv(covariance), xp.float32), xp.astype(noise, xp.float32)
         )
@@ -87,6 +78,14 @@ class Precision:
         runs.clear()
         return _mix(self.modes, white * self.noise if as_residual else white)
 
+    def products(self, samples: Array, fill: Array | None) -> Array:
+        """(channel, channel): the inverse covariance between channels of the samples, the second one filled."""
+        xp = array_namespace(samples)
+        runs = self.cells.split(_mix(self.modes.T, samples))
+        scatter = xp.stack([xp.matrix_transpose(run) @ run for run in runs])
+        # A wave stands for both signs of its frequency.
+        return 2 * xp.sum(scatter * (self.matrices if fill is None else self.matrices @ fill), axis=(0, 1))
+
     @property
     def diagonal(self) -> Array:
         """Per channel, the mean weight of a sample."""
@@ -95,16 +94,16 @@ class Precision:
         return shares @ xp.mean(xp.linalg.diagonal(self.matrices), axis=1)
 
 
-def unseen_noise(noise: Array, missing: Array) -> Array:
+def _unseen_noise(noise: Array, missing: Array) -> Array:
     """Filled-in values carry no noise, and would otherwise be trusted the most."""
     xp = array_namespace(noise)
     full = noise / xp.clip(1 - missing, 0.1, 1.0)
     return missing * xp.maximum(full, _median(full, axis=1))
 
 
-def shrunk(scatter: Array, cells: Cells, covered: float, missing: Array) -> tuple[Array, Array]:
+def _shrunk(scatter: Array, cells: Cells, covered: float, missing: Array) -> tuple[Array, Array]:
     """Each cell's covariance, drawn to its neighbours' and to the noise; and that noise."""
-    xp, (_, stacks, channels, _) = array_namespace(scatter), scatter.shape
+    xp, (_, frames, channels, _) = array_namespace(scatter), scatter.shape
     counts = np.diff(cells.edges) * covered / 2  # the window halves the number of independent samples
     identity = xp.eye(channels, dtype=xp.float64)
 
@@ -115,26 +114,31 @@ def shrunk(scatter: Array, cells: Cells, covered: float, missing: Array) -> tupl
     if channels == 1:  # then only the weaker modes show the noise
         noise = xp.broadcast_to(_median(noise, axis=0), noise.shape)
 
-    dimensions = max(channels, stacks / channels)
+    dimensions = max(channels, frames / channels)
     near = np.exp(-0.5 * (cells.bands[:, None] - cells.bands) ** 2)
     borrowed = BORROWED * dimensions
     pooling = np.eye(len(counts)) + borrowed * near / (near @ counts)[:, None]
     covariance = xp.tensordot(xp.asarray(pooling / (counts + borrowed)[:, None]), scatter, axes=1)
     ridge = xp.asarray(RIDGE * dimensions / np.minimum(counts + borrowed, near @ counts))[:, None, None]
-    return covariance + (ridge * noise + unseen_noise(noise, missing) + least)[..., None] * identity, noise
+    return covariance + (ridge * noise + _unseen_noise(noise, missing) + least)[..., None] * identity, noise
 
 
-def _stack_modes(samples: Array, cells: Cells) -> Array:
-    xp = array_namespace(samples)
-    if samples.shape[1] == 1:
+def _frame_modes(samples: Array) -> Array:
+    xp, (count, frames, channels) = array_namespace(samples), samples.shape
+    if frames == 1:
         return xp.ones((1, 1), dtype=xp.float32)
+    if channels > 1:  # each spectral mode gets a like say, since the faint ones limit the search
+        samples = samples[:: -(-count * channels // (MODE_SAMPLES * frames)), ...]
+        variances, colours = spectral_modes(samples)
+        floor = _median(variances, 0) / 2 + ROUNDING * variances[0] + 1e-30
+        samples = times(samples, colours / xp.astype(xp.sqrt(variances + floor), xp.float32))
     # In float64, since the weak modes are nearly degenerate and rounding would turn them into each other.
-    runs = (xp.astype(xp.reshape(run, (samples.shape[1], -1)), xp.float64) for run in cells.split(samples))
-    return xp.astype(xp.linalg.eigh(sum(run @ run.T for run in runs))[1], xp.float32)
+    rows = xp.reshape(xp.astype(xp.permute_dims(samples, (1, 0, 2)), xp.float64), (frames, -1))
+    return xp.astype(xp.linalg.eigh(rows @ rows.T)[1], xp.float32)
 
 
 def _mix(matrix: Array, samples: Array) -> Array:
-    """A matrix applied along the stacks of (sample, stack, channel)."""
+    """A matrix applied along the frames of (sample, frame, channel)."""
     if samples.shape[1] == 1:
         return samples
     return (samples[..., 0] @ matrix.T)[..., None] if samples.shape[2] == 1 else matrix @ samples

@@ -10,7 +10,8 @@ from scipy import ndimage, sparse
 from s4hci.geometry import Separable, rescale
 from s4hci.prepare.scene import Scene
 
-SAMPLING = 2.6  # pixels per lambda/D: above Nyquist, because evening out the noise makes harmonics
+# Channels, and the pixels per lambda/D that they can afford. Real PSFs have light beyond one cycle in their width.
+SAMPLING = ((1, 12), (3.6, 2.3))
 TAPER = 1.0  # lambda/D
 MARGIN = 1  # detector pixels beside a mask or an edge that interpolation spoils
 SPOT_REACH = 5.0  # lambda/D
@@ -22,6 +23,7 @@ REACH = 2.5  # lambda/D: how far from a companion its light still counts
 class SpeckleFrame:
     """Attributes:
     center: (2, channel): the speckles' centre in the detector.
+    sampling: The pixels here in a resolution element.
     steps: Per channel, the size of a pixel here, in the detector's.
     radii: The least and greatest in use, in pixels here.
     quality: (channel, y, x) in the detector: 1 for a sound pixel, down to 0 for a useless one.
@@ -31,6 +33,7 @@ class SpeckleFrame:
     """
 
     center: np.ndarray
+    sampling: float
     steps: np.ndarray
     radii: tuple[float, float]
     quality: np.ndarray
@@ -40,7 +43,8 @@ class SpeckleFrame:
 
     @classmethod
     def of(cls, scene: Scene, masked: np.ndarray, spectral_only: bool) -> "SpeckleFrame":
-        obs, steps = scene.obs, scene.resolution / SAMPLING
+        obs, sampling = scene.obs, float(np.interp(len(scene.resolution), *SAMPLING))
+        steps = scene.resolution / sampling
         assert obs.mask_radius is not None
         quality = np.zeros(masked.shape, "f4")
         quality[:, MARGIN:-MARGIN, MARGIN:-MARGIN] = 1
@@ -50,16 +54,25 @@ class SpeckleFrame:
         inside = ndimage.distance_transform_edt(quality.any(0)) / (TAPER * scene.fwhm)
         quality *= np.minimum(inside, 1).astype("f4")
         if obs.variance is not None:
-            quality *= _steadiness(np.broadcast_to(obs.variance, obs.data.shape), masked, scene.fwhm)
-        inner = max(scene.separations[0] / steps.max() - REACH * SAMPLING, obs.mask_radius / steps.max(), 1)
+            quality *= _trust(np.broadcast_to(obs.variance, obs.data.shape), masked, scene.fwhm)
+        inner = max(scene.separations[0] / steps.max() - REACH * sampling, obs.mask_radius / steps.max(), 1)
         edge = np.abs(scene.offsets)[quality.any(0)].max(initial=0)
         farthest = min(scene.separations[1], np.abs(scene.offsets[scene.searched]).max() + 1)
-        outer = min(farthest / steps.min() + REACH * SAMPLING, edge / steps.min())
+        outer = min(farthest / steps.min() + REACH * sampling, edge / steps.min())
         center, spots = np.outer(obs.center, np.ones_like(steps)), np.empty(0, complex)
         if obs.spots is not None:
             tracks = np.ma.masked_invalid((obs.spots - obs.center) @ (1, 1j) / steps[:, None])
             spots = tracks.mean((0, 1)).compressed()
-        return cls(center, steps, (inner, outer), quality, obs.mask_radius, spots, LEAST_SEEN * spectral_only)
+        return cls(
+            center,
+            sampling,
+            steps,
+            (inner, outer),
+            quality,
+            obs.mask_radius,
+            spots,
+            LEAST_SEEN * spectral_only,
+        )
 
     @property
     def size(self) -> int:
@@ -72,7 +85,7 @@ class SpeckleFrame:
 
     def near(self, offset: complex, radii: np.ndarray, reach: float = REACH) -> np.ndarray:
         """The channels in which a source on the sky comes within `reach` lambda/D of these radii."""
-        return np.abs(abs(offset) / self.steps[:, None] - radii).min(1) < reach * SAMPLING
+        return np.abs(abs(offset) / self.steps[:, None] - radii).min(1) < reach * self.sampling
 
     def weights(self, places: np.ndarray) -> np.ndarray:
         """(..., channel): the quality of the data at complex offsets from the star, in pixels here."""
@@ -88,7 +101,7 @@ class SpeckleFrame:
         clear = np.abs(places)[..., None] > (self.mask_radius + 0.5) / steps
         weights = self.quality.take((np.arange(channels, dtype="i4") * height + y) * width + x) * clear
         # A spot stands still here, so the ragged rim of its masks would stand still too.
-        rim = (np.abs(places[..., None] - self.spots) < SPOT_REACH * SAMPLING).any(-1)
+        rim = (np.abs(places[..., None] - self.spots) < SPOT_REACH * self.sampling).any(-1)
         seen = (weights > 0).sum(-1) / self.live
         return weights * (seen >= np.where(rim, 1, self.least_seen))[..., None]
 
@@ -131,7 +144,7 @@ class SpeckleFrame:
         )
 
 
-def _steadiness(variance: np.ndarray, masked: np.ndarray, fwhm: float) -> np.ndarray:
+def _trust(variance: np.ndarray, masked: np.ndarray, fwhm: float) -> np.ndarray:
     """(channel, y, x): below 1 where the stated variance is far above its surroundings', as no speckle is."""
     typical = np.mean(variance[:: -(-len(variance) // 8)], 0)
     usable = ~masked & np.isfinite(typical) & (typical > 0)

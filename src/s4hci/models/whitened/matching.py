@@ -1,7 +1,7 @@
 """From weighted residuals in the speckle frame to maps on the sky, by correlation with the PSF."""
 
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,13 @@ TURNS = 4  # about as many angles as the PSF is averaged over
 class Matcher:
     """Attributes:
     back: The transpose of the zoom.
-    blurred: That, then a correlation with the square of the PSF, taken as separable.
+    matched: That, then a correlation with the PSF on the detector, taken as separable.
+    blurred: The same with the square of the PSF.
     transfer: The Fourier transform of the flipped PSF, turned as the sky is.
     """
 
     back: Separable
+    matched: Separable
     blurred: Separable
     transfer: Array
     padding: dict[str, Any]
@@ -38,30 +40,30 @@ class Matcher:
         shape, reach = obs.data.shape[2:], (obs.psf.shape[1] // 2, obs.psf.shape[2] // 2)
         angles = plan.angles[:: ceil(len(plan.stacks) / TURNS)]
         psf = np.mean([rotation(obs.psf.shape, reach[::-1], angle)(obs.psf) for angle in angles], 0)
-        padding = {
+        padding: dict[str, Any] = {
             "s": tuple(next_fast_len(n + r, True) for n, r in zip(shape, reach, strict=True)),
             "axes": (1, 2),
+            "norm": "ortho",  # any other makes NumPy work in double precision
         }
         flipped = to_device(np.ascontiguousarray(psf[:, ::-1, ::-1]))
-        squares = (psf / plan.levels) ** 2
-        rows, columns = squares.sum(2), squares.sum(1) / (squares.sum((1, 2))[:, None] + 1e-30)
-        blurred = Separable(
-            to_device(_banded(rows, shape[0]) * plan.levels) @ back.rows,
-            to_device(_banded(columns, shape[1])) @ back.columns,
-        )
+
+        def correlating(kernels: np.ndarray, scale: Any) -> Separable:
+            left, values, right = np.linalg.svd(kernels)
+            return Separable(
+                to_device(_banded(left[..., 0] * values[:, :1], shape[0]) * scale) @ back.rows,
+                to_device(_banded(right[:, 0], shape[1])) @ back.columns,
+            )
+
+        matched, blurred = correlating(obs.psf, 1), correlating((obs.psf / plan.levels) ** 2, plan.levels)
         mirror = rotation(shape, obs.center, 0, mirror=True) if obs.mirror else None
-        return cls(
-            back, blurred, array_namespace(flipped).fft.rfftn(flipped, **padding), padding, reach, mirror
-        )
+        transfer = array_namespace(flipped).fft.rfftn(flipped, **padding) * prod(padding["s"]) ** 0.5
+        return cls(back, matched, blurred, transfer, padding, reach, mirror)
 
     def scores(self, weighted: Array) -> np.ndarray:
         xp, images = array_namespace(weighted), self.back(weighted)
         full = xp.fft.irfftn(xp.fft.rfftn(images, **self.padding) * self.transfer, **self.padding)
         (down, across), (height, width) = self.reach, images.shape[1:]
         return self.on_sky(full[:, down : down + height, across : across + width])
-
-    def information(self, weights: Array) -> np.ndarray:
-        return self.on_sky(self.blurred(weights)).clip(0)
 
     def on_sky(self, maps: Array) -> np.ndarray:
         """Maps that are already North up, with East brought left."""

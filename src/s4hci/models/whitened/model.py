@@ -1,7 +1,8 @@
 """WhitenedS4, and its filter."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -9,16 +10,13 @@ from array_api_compat import array_namespace
 
 from s4hci.companion import DEFAULT_BANK, Source
 from s4hci.compute import Array, current, each, to_host, using
-from s4hci.models.probing import probed_response
+from s4hci.models.protocol import Terms
 from s4hci.models.whitened.bins import Bins
 from s4hci.models.whitened.matching import Matcher
 from s4hci.models.whitened.plan import Plan
-from s4hci.models.whitened.site import Site
 from s4hci.models.whitened.whitening import Whitening
+from s4hci.models.whitened.zone import Zone
 from s4hci.prepare.scene import Scene
-
-FAINT = 0.005  # of the light that it stands on: a source for which the model is linear
-LEAST_INFORMATION = 0.05  # of its ring's mean: where there is less, the scores fade out
 
 
 @dataclass(frozen=True)
@@ -33,75 +31,126 @@ class WhitenedS4:
     bin_channels: bool = True
 
     default_templates: ClassVar = DEFAULT_BANK
-    holds_out: ClassVar = False
 
     def fit(self, scene: Scene) -> "WhitenedFilter":
         bins, plan, matcher = _groundwork(self, scene)
-        weighted, weights = _over_zones(plan, bins.of_sources(scene), Whitening.evidence)
-        information = matcher.information(weights)
-        information /= _ring_means(information.sum(0), np.abs(scene.offsets))
-        norm = np.sqrt(np.maximum(information.sum(0), LEAST_INFORMATION))
-        return WhitenedFilter(self, scene, bins.spread(matcher.scores(weighted) / norm), information, norm)
+        scene = bins.of_sources(scene)
+        cube = plan.data(scene)
+
+        def in_zone(zone: Zone) -> tuple[Whitening, Array]:
+            whitening, samples = Whitening.fit(plan, zone, cube, scene)
+            return whitening, whitening.sums(whitening.weighted(samples) * whitening.slope, groups=True)
+
+        zones, sums = map(list, zip(*each(in_zone, plan.zones, "Whitening the speckles"), strict=True))
+        scores = bins.spread(matcher.scores(plan.from_zones([values[:, :, 0, :] for values in sums])))
+        return WhitenedFilter(scene, bins, plan, matcher, zones, sums, scores)
 
 
 @dataclass(frozen=True, eq=False)
 class WhitenedFilter:
     """Attributes:
-    information: (bin, y, x): how the weight of a source varies round each ring, with speckles and masks.
-    norm: (y, x): what the scores were divided by, to give them one variance round each ring.
+    scene: In the `bins`.
+    zones: The inverse covariance in each.
+    sums: Of each zone's weighted residuals, until `terms` has been made of them.
     """
 
-    model: WhitenedS4
     scene: Scene
+    bins: Bins
+    plan: Plan
+    matcher: Matcher
+    zones: list[Whitening]
+    sums: list[Array]
     scores: np.ndarray
-    information: np.ndarray
-    norm: np.ndarray
     notes: tuple[str, ...] = ()
 
-    def response(self, spectra: np.ndarray) -> np.ndarray:
-        bins = _groundwork(self.model, self.scene)[0]
-        gain = np.tensordot((spectra @ bins.shares.T) ** 2, self.information, 1) / self.norm
-        return probed_response(self.model, self.scene, self.scores, spectra, gain)
+    @cached_property
+    def terms(self) -> Terms:
+        plan, (members, angles) = self.plan, self.plan.groups
+        scores = each(
+            lambda group: to_host(
+                self.matcher.matched(plan.from_zones([z[:, :, 1 + group, :] for z in self.sums]))
+            ),
+            range(len(members)),
+        )
+        self.sums.clear()
+        information = to_host(
+            self.matcher.blurred(plan.from_zones([zone.information for zone in self.zones]))
+        )
+        exposures = [
+            tuple(n for index in np.flatnonzero(row) for n in plan.stacks[index].exposures.tolist())
+            for row in members
+        ]
+        return Terms(
+            np.array(scores), information.clip(0) * len(plan.stacks), angles, exposures, self.bins.shares
+        )
+
+    def apply(self, sources: Sequence[Source]) -> np.ndarray:
+        return self._scores(self._light(self.bins.binned(sources)), self._near(sources))
+
+    def alternating(self) -> np.ndarray | None:
+        stack, *others = self.plan.stacks
+        if others or len(stack.exposures) < 2:
+            return None
+        halves = [
+            replace(
+                stack, exposures=stack.exposures[i::2], weights=stack.weights[i::2], cubes=stack.cubes[i::2]
+            )
+            for i in (0, 1)
+        ]
+        even, odd = (half.image(self.bins.scene, self.plan.patch) for half in halves)
+        return self._scores(self.plan.cube(lambda _: (even - odd) / 2), self.zones)
+
+    def evidence(self, sources: Sequence[Source]) -> list[tuple[np.ndarray, np.ndarray]]:
+        cube, zones = self.plan.data(self.scene), self._near(sources)
+        xp = array_namespace(cube)
+        residuals = each(lambda zone: zone.weighted(zone.of_data(cube)), zones)
+
+        def of(source: Source) -> tuple[np.ndarray, np.ndarray]:
+            unit = self._unit(source)
+            light = unit * xp.asarray((self.bins.shares @ source.contrast).astype("f4"))
+            sums = np.zeros((2, len(self.bins.shares)))
+            for zone, residual in zip(zones, residuals, strict=True):
+                image = zone.sampled(unit)
+                for total, values in zip(sums, (residual, zone.weighted(zone.of_light(light))), strict=True):
+                    total += to_host(xp.sum(image * values, axis=(0, 1, 2)))
+            return sums[0] @ self.bins.shares, sums[1] @ self.bins.shares
+
+        return [of(source) for source in sources]
+
+    def jacobian(self, source: Source) -> np.ndarray:
+        unit = self._unit(source)
+        parts = each(lambda zone: to_host(zone.jacobian(unit)).astype(float), self._near([source]))
+        return self.bins.shares.T @ sum(parts, np.zeros((len(self.bins.shares),) * 2)) @ self.bins.shares
 
     def residual(self) -> np.ndarray:
-        bins, plan, matcher = _groundwork(self.model, self.scene)
-        sums = _over_zones(plan, bins.of_sources(self.scene), Whitening.residual)
-        total, weight = (matcher.on_sky(matcher.back(part)) for part in sums)
+        plan, matcher, cube = self.plan, self.matcher, self.plan.data(self.scene)
+        sums = each(lambda zone: zone.residual(zone.of_data(cube)), self.zones)
+        total, weight = (
+            matcher.on_sky(matcher.back(plan.from_zones(list(side)))) for side in zip(*sums, strict=True)
+        )
         typical = np.quantile(weight[:, self.scene.searched], 0.5, axis=1)[:, None, None]
         mean = np.divide(total, np.maximum(weight, 0.3 * typical), np.zeros_like(total), where=typical > 0)
-        return bins.spread(mean * plan.levels)
+        return self.bins.spread(mean * plan.levels)
 
-    def jacobian(self, offset: complex, spectra: np.ndarray) -> np.ndarray:
-        bins, plan, _ = _groundwork(self.model, self.scene)
-        scene, spectra = bins.of_sources(self.scene), spectra @ bins.shares.T
-        assert scene.obs.psf is not None
-        cube, peaks = plan.cube(scene), scene.obs.psf.max((1, 2))
-        xp = array_namespace(cube)
-        # Stacking need not be linear, so the source's light is what a little of it changes.
-        faint = np.divide(FAINT * plan.levels.ravel(), peaks, np.ones(len(peaks)), where=peaks > 0)
-        light = plan.cube(scene.plus([Source(offset, faint)]))
-        light -= cube
-        light /= xp.asarray(faint.astype("f4"))
+    def _light(self, sources: Sequence[Source]) -> Array:
+        return self.plan.cube(lambda stack: stack.light(self.scene, sources))
 
-        def in_zone(site: Site) -> np.ndarray:
-            near = plan.frame.near(offset, site.zone.radii)
-            rows = np.zeros(spectra.shape)
-            if near.any():
-                whitening, unit = Whitening.fit(plan, site, cube, scene)[0], site.zone.sampler.leading(light)
-                unit = unit * whitening.slope * whitening.depths
-                for index in np.flatnonzero((spectra * near).any(1)):
-                    weighted = whitening(unit * xp.asarray(spectra[index].astype("f4")))
-                    rows[index] = to_host(xp.sum(weighted * unit, axis=(0, 1, 2)))
-            return rows
+    def _unit(self, source: Source) -> Array:
+        return self._light([replace(source, contrast=np.ones(len(self.bins.shares)))])
 
-        nearest = np.rint(scene.obs.center + (offset.real, offset.imag)).astype(int)
-        x, y = nearest.clip(0, np.array(self.norm.shape[::-1]) - 1)
-        return np.sum(each(in_zone, plan.sites), 0) @ bins.shares / self.norm[y, x]
+    def _near(self, sources: Sequence[Source]) -> list[Whitening]:
+        near = self.plan.frame.near
+        return [zone for zone in self.zones if any(near(s.offset, zone.zone.radii).any() for s in sources)]
 
-    @property
-    def floor(self) -> np.ndarray:
-        bins, plan, _ = _groundwork(self.model, self.scene)
-        return bins.spread(plan.fitted_floor * plan.levels).ravel()
+    def _scores(self, light: Array, zones: list[Whitening]) -> np.ndarray:
+        """Of some light in the speckle frame that lies in these zones alone."""
+
+        def in_zone(zone: Whitening) -> Array:
+            if zone not in zones:
+                return 0 * zone.zone.weights
+            return zone.sums(zone.weighted(zone.of_light(light)) * zone.slope)[:, :, 0, :]
+
+        return self.bins.spread(self.matcher.scores(self.plan.from_zones(each(in_zone, self.zones))))
 
 
 def _groundwork(model: WhitenedS4, scene: Scene) -> tuple[Bins, Plan, Matcher]:
@@ -112,22 +161,3 @@ def _groundwork(model: WhitenedS4, scene: Scene) -> tuple[Bins, Plan, Matcher]:
         plan = Plan.of(bins.scene)
         scene.memo[key] = bins, plan, Matcher.of(bins.scene, plan)
     return scene.memo[key]
-
-
-def _over_zones(plan: Plan, scene: Scene, sums: Callable[..., tuple[Array, Array]]) -> list[Array]:
-    """Each of two `sums` over the stacks, gathered from every zone into the speckle frame."""
-    cube = plan.cube(scene)
-    parts = each(
-        lambda site: sums(*Whitening.fit(plan, site, cube, scene)), plan.sites, "Whitening the speckles"
-    )
-    return [plan.from_zones(list(side)) for side in zip(*parts, strict=True)]
-
-
-def _ring_means(image: np.ndarray, separation: np.ndarray) -> np.ndarray:
-    """At each pixel, the mean of a non-negative image at that separation; never zero."""
-    ring = np.rint(separation).astype(int).ravel()
-    filled = np.unique(ring)
-    radii, means = (
-        np.bincount(ring, v.ravel())[filled] / np.bincount(ring)[filled] for v in (separation, image)
-    )
-    return np.exp(np.interp(separation, radii, np.log(means + 1e-9 * means.max() + 1e-30))).astype("f4")

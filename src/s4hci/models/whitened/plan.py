@@ -1,8 +1,9 @@
 """All that the fit needs and that a faint source does not change, worked out once for a scene."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import ceil
+from math import ceil, prod
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -11,17 +12,18 @@ from scipy import sparse
 from s4hci.compute import Array, current, each, to_device, to_host
 from s4hci.errors import InputError
 from s4hci.geometry import Sampler, Separable, offsets
+from s4hci.models.protocol import grouping
 from s4hci.models.whitened.frame import SpeckleFrame, halo
-from s4hci.models.whitened.infill import Infill, speckle_trends
-from s4hci.models.whitened.library import conditions_likeness
 from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
-from s4hci.models.whitened.site import Site
-from s4hci.models.whitened.stacks import Stack, stack_exposures, static_mask
+from s4hci.models.whitened.spectral import speckle_trends
+from s4hci.models.whitened.stacks import Stack, stack_exposures, stack_references, static_mask
 from s4hci.models.whitened.zone import Zone, zones
 from s4hci.prepare.flaws import roughness
 from s4hci.prepare.scene import Scene
 
 NOISE_FRAMES = 48  # about as many as the noise law is fitted on, where one cube has few channels
+HELD_OUT = (1.5, 3.0)  # lambda/D from a held-out source, over which the training data fade in
+LEAST_TRAINING = 0.25  # of a zone
 FEW_FRAMES = 8
 STEPS_IN_FLOOR = 4.0  # times the usual step between pixels
 
@@ -32,7 +34,7 @@ class Plan:
     stacks: Of the star itself.
     patch: What stands in for holes that are in some exposures only.
     levels: Per channel, the typical light. The speckle frame holds data in these units.
-    fitted_floor: The floor of noise that the data show, which the `law` may exceed for safety.
+    references: (y, x, frame, channel): the other stars in the speckle frame, or None.
     """
 
     stacks: list[Stack]
@@ -40,12 +42,12 @@ class Plan:
     frame: SpeckleFrame
     levels: np.ndarray
     law: NoiseLaw
-    fitted_floor: float
-    sites: list[Site]
+    zones: list[Zone]
+    references: Array = None
 
     @classmethod
     def of(cls, scene: Scene) -> "Plan":
-        obs, stacks = scene.obs, stack_exposures(scene)
+        obs, stacks, others = scene.obs, stack_exposures(scene), stack_references(scene)
         channels = len(obs.wavelengths)
         if len(stacks) == channels == 1 and not scene.references:
             raise InputError(
@@ -62,50 +64,42 @@ class Plan:
 
         some = [stacks[len(stacks) // 2]] if channels > 8 else stacks
         some = some[:: ceil(len(some) * channels / NOISE_FRAMES)]
-        images = np.array([to_host(frame.zoom(stack.image(obs, (), patch))) for stack in some])
+        images = np.array([to_host(frame.zoom(stack.image(scene, patch))) for stack in some])
         levels = _levels(images.mean(0), usable, common)
         frame = frame.registered(images.mean(0) / levels, usable)
         alike = list(images / levels)
         if len(some) * channels == 1:  # then only other stars share the speckles
-            for star in scene.references[:NOISE_FRAMES]:
-                image = to_host(frame.zoom(stack_exposures(star)[0].image(star.obs, ())))
+            for star, stack in others[:NOISE_FRAMES]:
+                image = to_host(frame.zoom(stack.image(star)))
                 alike.append(image / _levels(image, usable, common))
         frames = np.array(alike)[:, live][..., common].reshape(len(alike) * live.sum(), -1)
-        law = fitted = NoiseLaw.fit(frames, np.abs(places)[common])
+        law = NoiseLaw.fit(frames, np.abs(places)[common])
         if len(frames) < FEW_FRAMES:  # they cannot tell the noise from the speckles' changes, but pixels can
-            law = NoiseLaw(max(law.floor, _pixel_floor(to_host(some[0].image(obs, (), patch)) / levels)))
+            law = NoiseLaw(max(law.floor, _pixel_floor(to_host(some[0].image(scene, patch)) / levels)))
 
         speckles = law.stabilise((images[0] / levels)[:, common][:, ::3])
         trends = speckle_trends(speckles - halo(speckles, np.abs(places)[common][::3]), live)
         light = (images[0] / levels * usable).sum(0) / np.maximum(usable.sum(0), 1)
-
-        def site(zone: Zone) -> Site:
-            level = float(np.median(zone.sampler(light.astype("f4"))).clip(0))
-            return Site(zone, Infill.of(zone.weights, trends), level)
-
-        sites = each(site, zones(frame))
-        plan = cls(stacks, patch, frame, levels, law, fitted.floor, sites)
-        if not plan.sites:
+        plan = cls(stacks, patch, frame, levels, law, zones(frame, trends, light.astype("f4")))
+        if not plan.zones:
             raise InputError("No part of the field is seen in enough channels to search; give larger frames.")
-        return plan._with_references(scene, usable, common) if scene.references else plan
 
-    def _with_references(self, scene: Scene, usable: np.ndarray, common: np.ndarray) -> "Plan":
-        def mean_image(star: Scene) -> Array:
-            parts = stack_exposures(star)
-            image = sum(float(part.weights.sum()) * self.image(star, part, len(parts)) for part in parts)
-            zoomed = to_host(self.frame.zoom(image))
-            levels = _levels(zoomed, usable, common)
+        def reference(star: Scene, stack: Stack) -> np.ndarray:
+            image = stack.image(star, None, plan._stack_law(stack))
+            zoomed = to_host(frame.zoom(image))
+            own = _levels(zoomed, usable, common)
             # Each star has its own errors of wavelength.
-            return to_host(self.frame.registered(zoomed / levels, usable).zoom(image)) / levels
+            return to_host(frame.registered(zoomed / own, usable).zoom(image)) / own
 
-        stars = to_device(np.moveaxis(np.array(each(mean_image, scene.references)), (0, 1), (2, 3)).copy())
-        likeness = np.array([conditions_likeness(scene.obs, other.obs) for other in scene.references])
-        return replace(self, sites=each(lambda site: site.with_references(stars, likeness), self.sites))
+        if not others:
+            return plan
+        stars = np.array(each(lambda pair: reference(*pair), others))
+        return replace(plan, references=to_device(np.moveaxis(stars, (0, 1), (2, 3)).copy()))
 
     @cached_property
     def gather(self) -> Sampler:
         """The transpose of the sampling of all zones, from their places set end to end."""
-        matrix = sparse.vstack([site.zone.sampler.matrix for site in self.sites], "csr")
+        matrix = sparse.vstack([zone.sampler.matrix for zone in self.zones], "csr")
         return Sampler(matrix, (self.frame.size,) * 2, matrix.shape[:1]).T
 
     @cached_property
@@ -122,8 +116,19 @@ class Plan:
         weights = np.array([stack.weights.sum() for stack in self.stacks])
         return weights / weights.mean()
 
-    def law_in(self, zone: Zone, scene: Scene, level: float) -> NoiseLaw:
-        """The law, with its floor raised above any source taken out that rivals the zone's `level` of light.
+    @cached_property
+    def groups(self) -> tuple[np.ndarray, np.ndarray]:
+        """(group, stack): the members of each group of `Terms`; and its mean angle."""
+        members = grouping(len(self.stacks), len(self.levels))
+        return members, members @ (self.weights * self.angles) / (members @ self.weights)
+
+    @cached_property
+    def depths(self) -> Array:
+        """(stack, 1): the root of each one's weight."""
+        return to_device(np.sqrt(self.weights, dtype="f4")[:, None])
+
+    def law_in(self, zone: Zone, scene: Scene) -> NoiseLaw:
+        """The law, with its floor raised above any source taken out that rivals the zone's light.
 
         The filter is then linear in that source's flux, so that its fit converges; and the dark place
         that a speckle leaves when it is mistaken for a source gets no great weight.
@@ -132,36 +137,50 @@ class Plan:
         peaks, floor = scene.obs.psf.max((1, 2)) / self.levels.ravel(), self.law.floor
         for source in scene.added:
             near = self.frame.near(source.offset, zone.radii, 1.0)
-            floor = max(floor, ABOVE_SOURCES * (-source.contrast * peaks)[near].max(initial=0) - level / 3)
+            floor = max(
+                floor, ABOVE_SOURCES * (-source.contrast * peaks)[near].max(initial=0) - zone.level / 3
+            )
         return NoiseLaw(float(floor))
 
-    def image(self, scene: Scene, stack: Stack, stacks: int | None = None) -> Array:
-        """(channel, y, x): one stack on the detector. Another star's comes with its number of `stacks`."""
-        law = None
-        if (stacks or len(self.stacks)) == 1 and len(stack.exposures) > 1:
-            # One exposure is noisier than the stack that the floor was fitted on.
-            law = NoiseLaw(
-                to_device(self.levels * (self.law.floor * max(len(stack.exposures) / 4, 1) ** 0.5))
-            )
-        return stack.image(scene.obs, scene.added, None if stacks else self.patch, law)
+    def training(self, zone: Zone, scene: Scene) -> np.ndarray:
+        """Per angle of a zone: a taper that leaves out the tracks of held-out sources, while enough remains."""
+        count = zone.sampler.target[1]
+        taper, directions = np.ones(count, "f4"), np.exp(2j * np.pi * np.arange(count) / count)
+        for source in scene.held_out:
+            if self.frame.near(source.offset, zone.radii).any():
+                track = np.atleast_1d(source.on_detector(scene.obs, self.angles))
+                gap = np.abs(np.angle(directions / track[:, None])).min(0) * abs(source.offset) / scene.fwhm
+                narrower = taper * np.sin(np.pi / 2 * np.interp(gap, HELD_OUT, (0, 1)), dtype="f4") ** 2
+                taper = narrower if np.mean(narrower**2) > LEAST_TRAINING else taper
+        return taper
 
-    def cube(self, scene: Scene) -> Array:
-        """(y, x, stack, channel): the data and the added sources, in the speckle frame."""
+    def data(self, scene: Scene) -> Array:
+        """The `cube` of the data and the added sources."""
+        return self.cube(lambda stack: stack.image(scene, self.patch, self._stack_law(stack)))
+
+    def _stack_law(self, stack: Stack) -> NoiseLaw | None:
+        """Without rotation, exposures are averaged under the law. One is noisier than the law's whole stack."""
+        if len(self.stacks) > 1 or len(stack.exposures) == 1:
+            return None
+        return NoiseLaw(to_device(self.levels * (self.law.floor * max(len(stack.exposures) / 4, 1) ** 0.5)))
+
+    def cube(self, image: Callable[[Stack], Array]) -> Array:
+        """(y, x, stack, channel) in the speckle frame, from each stack's image on the detector."""
         xp, zoom, size = current().xp, self.zoom, self.frame.size
         cube = xp.empty((size, size, len(self.stacks), len(self.levels)), dtype=xp.float32)
 
         def fill(index: int) -> None:
-            cube[:, :, index, :] = xp.permute_dims(zoom(self.image(scene, self.stacks[index])), (1, 2, 0))
+            cube[:, :, index, :] = xp.permute_dims(zoom(image(self.stacks[index])), (1, 2, 0))
 
         each(fill, range(len(self.stacks)))
         return cube
 
     def from_zones(self, parts: list[Array]) -> Array:
-        """Each zone's (radius, angle, channel), gathered into (channel, y, x) in the speckle frame."""
-        xp = array_namespace(parts[0])
-        values = self.gather.leading(xp.concat([xp.reshape(part, (-1, part.shape[-1])) for part in parts]))
+        """Each zone's (radius, angle, ..., channel), gathered into (..., channel, y, x) in the speckle frame."""
+        xp, others = array_namespace(parts[0]), parts[0].shape[2:]
+        values = self.gather.leading(xp.concat([xp.reshape(part, (-1, prod(others))) for part in parts]))
         by_channel = xp.reshape(xp.permute_dims(values, (2, 0, 1)), (-1,))  # a copy, in BLAS's order
-        return xp.reshape(by_channel, (-1, *values.shape[:2]))
+        return xp.reshape(by_channel, (*others, *values.shape[:2]))
 
 
 def _pixel_floor(image: np.ndarray) -> float:

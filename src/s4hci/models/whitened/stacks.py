@@ -6,15 +6,17 @@ from math import ceil
 
 import numpy as np
 
-from s4hci.companion import Source, add_light
+from s4hci.companion import Source
 from s4hci.compute import Array, current, to_device
 from s4hci.geometry import group_by_angle
 from s4hci.models.whitened.noise import ABOVE_SOURCES, NoiseLaw
 from s4hci.observation import Observation
 from s4hci.prepare.scene import Scene
 
-SMEAR = (0.3, 0.6)  # lambda/D that a companion at the outermost separation may move in a stack
-AMPLE_FRAMES = 1000  # stacks times channels, beyond which the greater smear is allowed
+SMEAR = (0.1, 0.6)  # lambda/D that a companion at the outermost separation may move in a stack
+AMPLE_FRAMES = 350  # stacks times channels, which sets the smear between those limits
+REFERENCE_FRAMES = 150  # the same for reference stars, beyond which their exposures are averaged
+SHARP = 0.05  # lambda/D: a smear that leaves a source as it is
 MOST_STACKS = 120  # the cost of each sample grows with their number
 TOLERATED = 2.0  # an exposure loses weight once its variance is this many times the median
 
@@ -28,16 +30,14 @@ class Stack:
     angle: float
     cubes: list[Array]
 
-    def image(
-        self, obs: Observation, sources: Sequence[Source], patch: Array = None, law: NoiseLaw | None = None
-    ) -> Array:
+    def image(self, scene: Scene, patch: Array = None, law: NoiseLaw | None = None) -> Array:
         """(channel, y, x) on the device: the weighted mean, with the sources added.
 
         Where all the exposures are masked it holds `patch`. With a `law`, the mean is of the stabilised
         light: that favours each pixel's dark moments, when a companion shows best.
         """
-        xp = current().xp
-        light = self._light(obs, sources) if sources else 0.0
+        xp, obs, sources = current().xp, scene.obs, scene.added
+        light = self.light(scene, sources) if sources else 0.0
         if law and sources:
             law = NoiseLaw(xp.maximum(law.floor, -ABOVE_SOURCES * light))
         total, weight = xp.zeros(obs.data.shape[1:], dtype=xp.float32), 0.0
@@ -52,33 +52,46 @@ class Stack:
         mean = law.light(total) if law else total + light
         return mean if patch is None else xp.where(weight > 0, mean, patch)
 
-    def _light(self, obs: Observation, sources: Sequence[Source]) -> Array:
+    def light(self, scene: Scene, sources: Sequence[Source]) -> Array:
         """The sources alone. Two angles, one deviation either side of the mean, give them the right smear."""
-        xp = current().xp
-        turns = (obs.rotations[self.exposures] - self.angle + 180) % 360 - 180
+        turns = (scene.obs.rotations[self.exposures] - self.angle + 180) % 360 - 180
         spread = np.sqrt(np.average(turns**2, weights=self.weights))
-        steps = np.array([-spread, spread] if spread > 1e-6 else [0]) - turns[0]
-        factors = np.exp((1j if obs.mirror else -1j) * np.radians(steps))
-        cube = xp.zeros(obs.data.shape[1:], dtype=xp.float32)
-        copies = [Source(s.offset * factor, s.contrast / len(steps)) for s in sources for factor in factors]
-        add_light(cube, obs, self.exposures[0], copies)
-        return cube
+        copies, shares = [], self.weights / self.weights.sum()
+        for source in sources:
+            shown = 1 if source.exposures is None else shares @ np.isin(self.exposures, source.exposures)
+            angles = [self.angle - spread, self.angle + spread]
+            angles = angles if np.radians(spread) * abs(source.offset) > SHARP * scene.fwhm else [self.angle]
+            angles = angles if source.fixed_at is None else [source.fixed_at]
+            share = shown / len(angles)
+            copies += [Source(source.offset, share * source.contrast, angle) for angle in angles if share]
+        return scene.light(copies, self.exposures[0])
 
 
 def stack_exposures(scene: Scene) -> list[Stack]:
     """The usable exposures, grouped by angle. Without field rotation they make one stack."""
-    weights = exposure_weights(scene.obs)
-    live = np.flatnonzero(weights)
-    angles = np.unwrap(scene.obs.rotations, period=360)
+    weights, angles = exposure_weights(scene.obs), np.unwrap(scene.obs.rotations, period=360)
     sweep, element = np.ptp(angles), np.degrees(scene.fwhm / scene.separations[1])
     affordable = sweep * len(scene.resolution) / AMPLE_FRAMES
     width = max(np.clip(affordable, *np.multiply(SMEAR, element)), sweep / MOST_STACKS)
+    return [
+        _stack(scene.obs, group, weights) for group in group_by_angle(np.flatnonzero(weights), angles, width)
+    ]
 
-    def stack(group: list[int]) -> Stack:
-        angle = float(np.average(angles[group], weights=weights[group]))
-        return Stack(np.array(group), weights[group], angle, [to_device(scene.obs.data[n]) for n in group])
 
-    return [stack(group) for group in group_by_angle(live, angles, width)]
+def stack_references(scene: Scene) -> list[tuple[Scene, Stack]]:
+    """Each reference star's exposures: one by one, so that its dithers and drifts show, or else in runs."""
+    stacks = []
+    for star in scene.references:
+        weights = exposure_weights(star.obs)
+        room = min(REFERENCE_FRAMES // len(scene.resolution), MOST_STACKS) // len(scene.references)
+        runs = np.array_split(np.flatnonzero(weights), np.clip(room, 1, np.count_nonzero(weights)))
+        stacks += [(star, _stack(star.obs, run.tolist(), weights)) for run in runs]
+    return stacks
+
+
+def _stack(obs: Observation, group: list[int], weights: np.ndarray) -> Stack:
+    angle = float(np.average(np.unwrap(obs.rotations, period=360)[group], weights=weights[group]))
+    return Stack(np.array(group), weights[group], angle, [to_device(obs.data[n]) for n in group])
 
 
 def exposure_weights(obs: Observation) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""The inverse speckle covariance in one zone, as a linear map from light to weighted residuals."""
+"""The inverse speckle covariance in one zone, as a linear map from light to weighted residuals.
+
+Its frames are the star's stacks, and then any of reference stars. Those hold speckles and no companion.
+"""
 
 from dataclasses import dataclass
 
@@ -7,79 +10,140 @@ from array_api_compat import array_namespace
 
 from s4hci.compute import Array
 from s4hci.models.whitened.covariance import Precision
-from s4hci.models.whitened.flow import Flow, Tint
-from s4hci.models.whitened.infill import Infill
+from s4hci.models.whitened.noise import NoiseLaw
 from s4hci.models.whitened.plan import Plan
-from s4hci.models.whitened.site import Site
-from s4hci.models.whitened.zone import Zone, turned_sum
+from s4hci.models.whitened.spectral import Flow, times
+from s4hci.models.whitened.zone import Zone, turned_sums
 from s4hci.prepare.scene import Scene
+
+STEADINESS = (0.5, 0.7)  # lambda/D: the finest changes of a place count, and are averaged over the second
+STEADINESS_NEEDS = 4  # frames
 
 
 @dataclass(frozen=True, eq=False)
 class Whitening:
     """Attributes:
+    steadiness: (radius, angle, 1, 1): each place's weight, beyond what its light implies.
     slope: (radius, angle, 1, channel): what a unit of a companion's light becomes, in a typical stack.
-    depths: (stack, 1): the root of each stack's weight.
     """
 
     plan: Plan
     zone: Zone
+    law: NoiseLaw
+    steadiness: Array
     slope: Array
-    depths: Array
-    infill: Infill | None
-    tint: Tint | None
     flow: Flow | None
     precision: Precision
 
     @classmethod
-    def fit(cls, plan: Plan, site: Site, cube: Array, scene: Scene) -> tuple["Whitening", Array]:
+    def fit(cls, plan: Plan, zone: Zone, cube: Array, scene: Scene) -> tuple["Whitening", Array]:
         """The map, and the data's coefficients that it was learnt from."""
-        xp, zone = array_namespace(cube), site.zone
-        values = zone.sampler.leading(cube)
-        law = plan.law_in(zone, scene, site.level)
-        slope = law.slope(xp.mean(values, axis=2, keepdims=True)) * zone.weights[:, :, None, :]
-        depths = xp.asarray(np.sqrt(plan.weights, dtype="f4")[:, None])
-        values = site.speckles(values, law, depths)
-        tint = blend = None
-        if library := site.library(law):
-            values, tint = library.remove(values, depths)
-            values = tint(values) if tint else values
-            blend = library.prior.blend if library.prior and len(plan.stacks) == 1 else None
+        xp, law, light = array_namespace(cube), plan.law_in(zone, scene), zone.sampler.leading(cube)
+        values = _speckles(plan, zone, law, light)
+        steadiness = _steadiness(zone, values, plan.frame.sampling)
+        values *= steadiness
+        slope = law.slope(xp.mean(light, axis=2, keepdims=True)) * zone.weights[:, :, None, :] * steadiness
         if flow := Flow.fit(values):
             values = flow(values)
-        values = zone.analyse(values)
-        precision = Precision.fit(values, zone.cells, *site.coverage, blend)
-        return cls(plan, zone, slope, depths, site.infill, tint, flow, precision), values
+        samples, taper, (covered, missing) = zone.analyse(values), plan.training(zone, scene), zone.coverage
+        training = zone.analyse(values * xp.asarray(taper[:, None, None])) if taper.min() < 1 else samples
+        precision = Precision.fit(training, zone.cells, covered * float(np.mean(taper**2)), missing)
+        return cls(plan, zone, law, steadiness, slope, flow, precision), samples
 
-    def __call__(self, values: Array) -> Array:
-        """The inverse covariance, times a little more of the stabilised light."""
-        for step in self.infill, self.tint, self.flow:
-            values = step(values) if step else values
-        return self._back(self.precision(self.zone.analyse(values)))
+    def of_data(self, cube: Array) -> Array:
+        """The coefficients that `fit` gave, made again: they are too large to keep."""
+        values = _speckles(self.plan, self.zone, self.law, self.zone.sampler.leading(cube)) * self.steadiness
+        return self.zone.analyse(self.flow(values) if self.flow else values)
 
-    def evidence(self, samples: Array) -> tuple[Array, Array]:
-        """The weighted residuals, and their weights, summed over stacks with the sky held still."""
-        weighted = self._back(self.precision(samples))
-        weighted *= self.slope
-        return self._sums(weighted, self.slope**2 * self.precision.diagonal)
+    def of_light(self, light: Array) -> Array:
+        """The coefficients of a little more light, as (y, x, stack, channel) in the speckle frame."""
+        values = self.sampled(light)
+        values = self._with_references(self.zone.infill(values) if self.zone.infill else values)
+        return self.zone.analyse(self.flow(values) if self.flow else values)
+
+    def sampled(self, light: Array) -> Array:
+        """What that light adds to the stabilised values."""
+        values = self.zone.sampler.leading(light)
+        values *= self.slope
+        values *= self.plan.depths
+        return values
+
+    def weighted(self, samples: Array) -> Array:
+        """(radius, angle, stack, channel): the inverse covariance, times the values with these coefficients.
+
+        Filled-in values are dropped: passing their weight to their neighbours makes those noisy.
+        """
+        values = self.zone.synthesise(self.precision(samples))
+        return (self.flow(values) if self.flow else values)[:, :, : len(self.plan.stacks), :]
+
+    def sums(self, values: Array, groups: bool = False) -> Array:
+        """(radius, angle, sum, channel): over the stacks with the sky held still; then within each group."""
+        plan, (members, angles) = self.plan, self.plan.groups
+        turns, weights = plan.angles[None], np.sqrt(plan.weights)[None]
+        if groups:
+            turns = np.concatenate([turns, turns - angles[:, None]])
+            weights = np.concatenate([weights, weights * members])
+        return turned_sums(values, turns, weights)
+
+    @property
+    def information(self) -> Array:
+        """(radius, angle, channel): the weight of light there, in a typical stack."""
+        return (self.slope**2 * self.precision.diagonal * self._area)[:, :, 0, :]
+
+    def jacobian(self, light: Array) -> Array:
+        """(channel, channel): of the image of a source of unit contrast.
+
+        It takes one pass for all channels, by leaving out the small steps that mix them from place to place.
+        """
+        values, infill = self.sampled(light), self.zone.infill
+        samples = self.zone.analyse(self._with_references(values))
+        return self.precision.products(samples, infill.mean_matrix(values) if infill else None)
 
     def residual(self, samples: Array) -> tuple[Array, Array]:
-        """Two such sums whose ratio is the mean residual, in the units of the light."""
-        weights = self.zone.weights[:, :, None, :]
-        left = self.zone.synthesise(self.precision(samples, as_residual=True))
-        return self._sums(left * (weights**2 / (self.slope + 1e-20)), weights)
+        """Two sums on the sky whose ratio is the mean residual, in the units of the light."""
+        weights, plan = self.zone.weights[:, :, None, :], self.plan
+        left = self.zone.synthesise(self.precision(samples, as_residual=True))[:, :, : len(plan.stacks), :]
+        cover = turned_sums(weights * self._area, plan.angles[None], plan.weights[None])
+        return self.sums(left * (weights**2 / (self.slope + 1e-20)))[:, :, 0, :], cover[:, :, 0, :]
 
-    def _back(self, values: Array) -> Array:
-        """Filled-in values are dropped: passing their weight to their neighbours makes those noisy.
+    @property
+    def _area(self) -> Array:
+        return self.zone.window[:, None, None, None] ** 2
 
-        The tint's transpose is left out too, as it changes the S/N by under 1 %.
-        """
-        values = self.zone.synthesise(values)
-        return self.flow(values) if self.flow else values
-
-    def _sums(self, values: Array, weights: Array) -> tuple[Array, Array]:
-        plan, area = self.plan, self.zone.window[:, None, None, None] ** 2
+    def _with_references(self, values: Array) -> Array:
+        xp, (radii, angles, stacks, channels) = array_namespace(values), values.shape
+        others = self.precision.modes.shape[0] - stacks
         return (
-            turned_sum(values, plan.angles, np.sqrt(plan.weights)),
-            turned_sum(weights * area, plan.angles, plan.weights),
+            xp.concat([values, xp.zeros((radii, angles, others, channels), dtype=xp.float32)], axis=2)
+            if others
+            else values
         )
+
+
+def _speckles(plan: Plan, zone: Zone, law: NoiseLaw, light: Array) -> Array:
+    """All the frames with their noise evened out, each ring's mean taken off, and their gaps filled."""
+    xp, weights = array_namespace(light), zone.weights[:, :, None, :]
+    values = law.stabilise(light)
+    values *= plan.depths
+    if plan.references is not None:
+        values = xp.concat([values, law.stabilise(zone.sampler.leading(plan.references))], axis=2)
+    values -= xp.sum(values * weights, axis=1, keepdims=True) / (
+        xp.sum(weights, axis=1, keepdims=True) + 1e-6
+    )
+    values *= weights
+    return zone.infill(values) if zone.infill else values
+
+
+def _steadiness(zone: Zone, values: Array, sampling: float) -> Array:
+    """One over the rms of each place's changes between the frames, in units of its ring's.
+
+    Real speckles are not alike at every angle: spiders, wind and flaws of the detector make some flicker more.
+    """
+    xp, (fine, wide) = array_namespace(values), np.multiply(STEADINESS, sampling).tolist()
+    if values.shape[2] < STEADINESS_NEEDS:
+        return xp.ones((1, 1, 1, 1), dtype=xp.float32)
+    changes = times(values, xp.ones((values.shape[3], 1), dtype=xp.float32))[..., 0]
+    changes -= xp.mean(changes, axis=2, keepdims=True)
+    power = xp.mean((changes - zone.smooth(changes, fine)) ** 2, axis=2)
+    power = zone.smooth(power / (xp.mean(power, axis=1, keepdims=True) + 1e-30), wide)
+    return ((xp.abs(power) + 0.1) ** -0.5)[:, :, None, None]

@@ -1,0 +1,102 @@
+"""The chance that noise alone puts a peak this high anywhere in the search."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from s4hci.inference.maps import SnrMaps
+from s4hci.inference.noise import gaussian_height
+from s4hci.inference.peaks import peak_heights
+
+DETECTION_LEVEL = 0.01
+LEAST_PROBABILITY = 1e-6  # no star's own data can vouch for less
+LINES = 0.1  # the share of the false alarms that goes to lines
+LOWEST = 2.0  # the significance from which peaks are counted
+HEAVINESS = np.linspace(0.002, 0.5, 40) ** 2  # the tails that are considered, as 1 over Student's freedom
+_HEIGHTS = np.geomspace(1, 1e4, 500)
+
+
+@dataclass(frozen=True, eq=False)
+class Tail:
+    """The peaks of a smooth random field whose values follow Student's law.
+
+    Attributes:
+        count: Of the peaks above `LOWEST`, in one map.
+        belief: The posterior probability of each `HEAVINESS`.
+    """
+
+    count: float
+    belief: np.ndarray
+
+    @classmethod
+    def of(cls, maps: np.ndarray, where: np.ndarray) -> "Tail":
+        """From the pooled peaks of (null, y, x) maps of significance. Maps that are alike count for less."""
+        heights = np.concatenate([peak_heights(image, where & (image > 0.8 * LOWEST)) for image in maps])
+        heights = heights[heights > LOWEST]
+        values = maps[:, where].clip(-3, 3)
+        likeness = np.corrcoef(values).clip(0) if len(maps) > 1 else np.ones(1)
+        density = _log_share(heights) + np.log(_log_share(heights) - _log_share(heights * 1.001))
+        belief = special.softmax(density.sum(0) * len(maps) / np.sum(likeness**2))
+        DEBUG.append((heights, len(maps), np.sum(likeness**2) / len(maps)))
+        return cls((len(heights) + 1) / len(maps), belief)
+
+    def peaks(self, significance: Any) -> Any:
+        """How many are higher. It is a mean over the tails that the data allow, so far out it is cautious."""
+        return self.count * np.exp(_log_share(np.maximum(significance, 1.5))) @ self.belief
+
+
+DEBUG: list = []
+
+
+def _log_share(heights: Any) -> np.ndarray:
+    """(..., heaviness): of the peaks above `LOWEST`, those above these heights (Adler's Euler characteristic)."""
+    high, low = (gaussian_height(np.asarray(h, float)[..., None], 1 / HEAVINESS) for h in (heights, LOWEST))
+    return np.log(high / low) - (high**2 - low**2) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class FalseAlarms:
+    """The expected number of false peaks in the whole search, against their significance.
+
+    The null maps have the best template at each place, so their peaks count the trials over both. A flaw in
+    one channel looks like a line, so lines have a tail of their own, from the dark side of their maps. A line
+    gets the significance that is as rare among the other templates.
+
+    Attributes:
+        log_peaks: (2, height): for the other templates and for lines, each over its share of the false alarms.
+    """
+
+    log_peaks: np.ndarray
+
+    @classmethod
+    def of(cls, maps: SnrMaps, quiet: np.ndarray) -> "FalseAlarms":
+        """From the `quiet` pixels, which hold nothing of any source."""
+        families = [(maps.nulls().max(1), 1 - LINES)] if not maps.lines.all() else []
+        families += [(-maps.snr[maps.lines].min(0)[None], LINES)] if maps.lines.any() else []
+        peaks = [
+            Tail.of(maps.samples.significance(snr, maps.fit.scene.separation), quiet).peaks(_HEIGHTS)
+            / (share if len(families) > 1 else 1)
+            for snr, share in families
+        ]
+        return cls(np.log(np.maximum([peaks[0], peaks[-1]], 1e-300)))
+
+    def probability(self, significance: Any) -> Any:
+        peaks = np.exp(np.interp(significance, _HEIGHTS, self.log_peaks[0]))
+        return np.maximum(-np.expm1(-peaks), LEAST_PROBABILITY)
+
+    def threshold(self, probability: float = DETECTION_LEVEL) -> float:
+        """The significance that has this false-alarm probability."""
+        return float(np.interp(-np.log(-np.log1p(-probability)), -self.log_peaks[0], _HEIGHTS, right=np.inf))
+
+    @cached_property
+    def line_scale(self) -> tuple[np.ndarray, np.ndarray]:
+        """Heights of a line, and the significances that they get. Below the threshold they differ by a constant."""
+        level = -np.log(DETECTION_LEVEL)
+        own, line = (np.interp(level, -log_peaks, _HEIGHTS) for log_peaks in self.log_peaks)
+        heights = np.concatenate([[-1e4], _HEIGHTS])
+        equal = np.interp(-np.interp(heights, _HEIGHTS, self.log_peaks[1]), -self.log_peaks[0], _HEIGHTS)
+        shifted = heights - max(line - own, 0)
+        return heights, np.where(heights > line, np.minimum(equal, shifted), shifted)

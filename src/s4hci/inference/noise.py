@@ -1,0 +1,133 @@
+"""The noise of the scores: from place to place on the detector, and against separation in a map."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import ndimage, special
+
+from s4hci.geometry import Rings, profile_at
+from s4hci.inference.fit import MEAN_WIDTH, Fit
+from s4hci.inference.peaks import gradient
+from s4hci.prepare.images import ratio
+from s4hci.prepare.scene import Scene
+
+K = lambda name, default: float(os.environ.get(name, default))
+
+LOCAL = K("LOCAL", 0.7)  # resolution elements, over which the terms' scatter is averaged
+RING_TERMS = K("N0", 8)  # as many terms as the ring's scatter is worth, beside a place's own
+WIDTH = K("WIDTH", 1.0)  # resolution elements of separation, over which a map's variance is averaged
+SURROUNDINGS = (0.7, 2.5)  # resolution elements: the half-widths of the squares between which they lie
+CLIP = 2.2  # sigmas at which values are clipped, so that a source not yet found hardly counts
+_CLIPPED_VARIANCE = (
+    special.erf(CLIP / 2**0.5)
+    - CLIP * (2 / np.pi) ** 0.5 * np.exp(-(CLIP**2) / 2)
+    + CLIP**2 * special.erfc(CLIP / 2**0.5)
+)
+_EFFICIENCY = 0.55  # of the clipped and iterated variance against a plain one, as random fields show it
+_MEAN_LOG = (np.euler_gamma + np.log(2)) / 2  # how far the mean log of a Gaussian's size is below zero
+
+
+def local_excess(fit: Fit) -> np.ndarray:
+    """(y, x) on the detector: the scatter of the exposures' and channels' own scores, over the expected.
+
+    Dead pixels, edges and flickering speckles all raise it. Few terms are drawn to their ring's level.
+    """
+    scene, terms = fit.scene, fit.filter.terms
+    searched = (scene.separation >= scene.separations[0]) & (scene.separation <= scene.separations[1])
+    rings = Rings(scene.separation, searched)
+    weights = ratio(1, rings.maps(rings.mean(terms.information, MEAN_WIDTH)))
+    power = np.einsum("gcyx,gcyx,cyx->yx", terms.scores, terms.scores, weights)
+    expected = np.einsum("cyx,cyx->yx", terms.information, weights)
+    power, expected = ndimage.gaussian_filter([power, expected], LOCAL * scene.fwhm, axes=(1, 2))
+    seen = (power > 0) & (expected > 0.1 * np.median(expected[searched]))
+    excess = np.divide(power, expected, np.ones_like(power), where=seen)
+    rings = Rings(scene.separation, searched & seen if (searched & seen).any() else searched)
+    level = np.exp(rings.maps(rings.trend(np.log(excess)[None], rings.line(WIDTH * scene.fwhm))))[0]
+    count = np.count_nonzero(terms.scores.any((2, 3)))
+    return level + seen * (excess - level) * (count / (count + RING_TERMS))
+
+
+def surrounding_power(snr: np.ndarray, scene: Scene) -> np.ndarray:
+    """The mean square of (map, y, x) about each place, without the peak that a source would have there."""
+    sides = 2 * np.rint(np.multiply(SURROUNDINGS, scene.fwhm)).astype(int) + 1
+    values = np.concatenate([snr**2 * scene.searched, scene.searched[None]], dtype="f4")
+    inner, outer = (
+        ndimage.uniform_filter(values, side, mode="constant", axes=(1, 2)) * int(side) ** 2 for side in sides
+    )
+    return (outer[:-1] - inner[:-1]) / np.maximum(outer[-1] - inner[-1], 1)
+
+
+def gaussian_height(height: Any, freedom: Any) -> Any:
+    """The Gaussian sigmas that are as rare as a height under Student's law, by Wallace's formula."""
+    return np.sign(height) * np.sqrt(freedom * np.log1p(height**2 / freedom)) * _wallace(freedom)
+
+
+def student_height(sigmas: Any, freedom: Any) -> Any:
+    """The inverse, for positive sigmas."""
+    return np.sqrt(freedom * np.expm1((sigmas / _wallace(freedom)) ** 2 / freedom))
+
+
+def _wallace(freedom: Any) -> Any:
+    return (8 * freedom + 1) / (8 * freedom + 3)
+
+
+def ring_moments(maps: np.ndarray, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """(map, y, x): the clipped mean and deviation of the empty pixels at each separation."""
+    rings = fit.rings
+    line, size = rings.line(WIDTH * fit.scene.fwhm), np.abs(maps)
+    log_sigma = (
+        rings.trend(np.log(size + (1e-6 * size.mean((1, 2), keepdims=True) + 1e-30)), line) + _MEAN_LOG
+    )
+    mean, centred = np.zeros_like(log_sigma), maps
+    for _ in range(3):
+        sigma = rings.maps(np.exp(log_sigma))
+        clipped = np.clip(centred / sigma, -CLIP, CLIP)
+        mean += rings.mean(clipped * sigma, MEAN_WIDTH)
+        centred = maps - rings.maps(mean)
+        log_sigma += 0.6 * (rings.trend(clipped**2, line) / _CLIPPED_VARIANCE - 1).clip(-0.7, 1)
+    return maps - centred, rings.maps(np.exp(log_sigma))
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """How well `ring_moments` knows the noise, against separation.
+
+    Attributes:
+        roughness: (2, separation): the variance of the S/N map's slope, outward and around.
+        freedom: The degrees of freedom behind the deviation.
+        elements: The independent places round one ring, behind the mean.
+    """
+
+    roughness: np.ndarray
+    freedom: np.ndarray
+    elements: np.ndarray
+
+    @classmethod
+    def of(cls, snr: np.ndarray, fit: Fit) -> "Samples":
+        rings, fwhm = fit.rings, fit.scene.fwhm
+        slope = gradient(snr.clip(-4, 4)) * np.exp(-1j * np.angle(fit.scene.offsets))
+        roughness = rings.mean(np.stack([slope.real, slope.imag]) ** 2, 3 * fwhm).clip(0.1 / fwhm**2)
+        # A smooth Gaussian field has one independent square in each area of pi over its mean roughness.
+        area = np.maximum(np.pi / np.sqrt(roughness.prod(0)), 1)
+        pixels = 1 / (rings.line(WIDTH * fwhm) ** 2 @ rings.counts)
+        elements = np.maximum(rings.counts / np.sqrt(2 * np.pi / roughness[1]), 2)
+        return cls(
+            roughness,
+            K("NU", 1) * np.maximum(_EFFICIENCY * pixels / area, 2),
+            elements,
+        )
+
+    def significance(self, snr: Any, separation: Any) -> Any:
+        """The Gaussian sigmas that are as rare as this S/N (Mawet et al. 2014)."""
+        freedom, spread = self._student(separation)
+        return gaussian_height(snr / spread, freedom)
+
+    def snr(self, significance: Any, separation: Any) -> Any:
+        """The S/N that reaches a positive significance."""
+        freedom, spread = self._student(separation)
+        return spread * student_height(significance, freedom)
+
+    def _student(self, separation: Any) -> tuple[Any, Any]:
+        return profile_at(self.freedom, separation), np.sqrt(1 + 1 / profile_at(self.elements, separation))

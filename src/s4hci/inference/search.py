@@ -1,0 +1,179 @@
+"""The whole search of one scene: the sources out, the noise calibrated, and each source judged against it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from s4hci.companion import Source, Template
+from s4hci.inference.explanations import in_half_the_exposures, ridge_level
+from s4hci.inference.false_alarms import DETECTION_LEVEL, FalseAlarms
+from s4hci.inference.fit import Fit
+from s4hci.inference.maps import SnrMaps
+from s4hci.inference.noise import K
+from s4hci.inference.sources import PSF_ERROR, Residual, take_out_sources
+from s4hci.models.protocol import Model
+from s4hci.prepare.scene import Scene
+
+LISTED = 10  # the fewest peaks of the residual that are listed
+QUIET = 1.1  # the most that sources may raise the noise where its tail is measured
+PUT_BACK = K("PUT", 7.0)  # the frozen filter's S/N for a source at about the threshold
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A peak, as a point source. `spectrum` is the index of the maps' spectrum that shows it best."""
+
+    source: Source
+    spectrum: int
+    snr: float
+    significance: float = np.nan
+    false_alarm_probability: float = np.nan
+
+    @property
+    def detected(self) -> bool:
+        return self.false_alarm_probability < DETECTION_LEVEL
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Attributes:
+    residual: The method's, without the sources.
+    fitter: The model with which they were fitted.
+    snr: (spectrum, y, x): its filter, applied to the data with the sources on the sky left in.
+    excess: (y, x): the factor, 1 or more, by which sources' remains and extended light raise the noise.
+    candidates: Best first.
+    clumps, blemishes: The peaks that are part of extended light; the sources that cannot be companions.
+    """
+
+    residual: Residual
+    fitter: Model
+    false_alarms: FalseAlarms
+    snr: np.ndarray
+    excess: np.ndarray
+    candidates: tuple[Candidate, ...] = ()
+    clumps: tuple[Source, ...] = ()
+    blemishes: tuple[Source, ...] = ()
+
+    @property
+    def maps(self) -> SnrMaps:
+        return self.residual.maps
+
+    @property
+    def fit(self) -> Fit:
+        return self.maps.fit
+
+    @property
+    def scene(self) -> Scene:
+        return self.fit.scene
+
+    @property
+    def detections(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.detected]
+
+    @property
+    def clear(self) -> np.ndarray:
+        """(y, x): the searched places at which a further source could be told from the detected ones."""
+        gaps = [np.abs(self.scene.offsets - candidate.source.offset) for candidate in self.detections]
+        return self.scene.searched & (np.min(gaps, 0, initial=np.inf) > self.scene.fwhm if gaps else True)
+
+    def significance(self, snr: Any, separation: Any, line: Any) -> Any:
+        """The Gaussian sigmas that are as rare as this S/N, for a `line` among its many channels."""
+        sigmas = self.maps.samples.significance(snr, separation)
+        return (
+            np.where(line, np.interp(sigmas, *self.false_alarms.line_scale), sigmas)
+            if np.any(line)
+            else sigmas
+        )
+
+    def snr_at(self, significance: Any, separation: Any, line: Any) -> Any:
+        """The inverse of `significance`."""
+        sigmas = np.where(line, np.interp(significance, *self.false_alarms.line_scale[::-1]), significance)
+        return self.maps.samples.snr(sigmas, separation)
+
+    def judged(self, source: Source, snr: np.ndarray) -> Candidate:
+        """From a source's S/N in each spectrum's map."""
+        significances = self.significance(snr, abs(source.offset), self.maps.lines)
+        index = int(significances.argmax())
+        chance = float(self.false_alarms.probability(significances[index]))
+        return Candidate(source, index, float(snr[index]), float(significances[index]), chance)
+
+
+def search(method: Model, fitter: Model, scene: Scene, templates: Sequence[Template]) -> Search:
+    """Search with any `method`. Sources are always fitted with the `fitter`, which must give a likelihood."""
+    first = Fit(fitter, scene)
+    residual = take_out_sources(first, templates)
+    fit, estimates = residual.maps.fit, residual.estimates
+    lit = [e for e in estimates if e.source.on_sky and e.snr > 0]
+    scores = [e.snr**2 * e.equations.variance for e in lit]
+    events = in_half_the_exposures(fit, [e.source for e in lit], scores)
+    points = [estimate for estimate, event in zip(lit, events, strict=True) if not event]
+    taken = [source for source, estimate in zip(fit.sources, estimates, strict=True) if estimate in points]
+    if method != fitter:
+        residual = Residual.of(Fit(method, scene, fit.sources), templates)
+    maps, excess = residual.maps, residual.excess
+    heights, snr = _put_back(residual, taken)
+    alarms = FalseAlarms.of(maps, maps.fit.empty & (excess <= max(QUIET, np.median(excess[scene.searched]))))
+    found = Search(residual, fitter, alarms, snr, excess)
+
+    peaks = [(estimate.source, height) for estimate, height in zip(points, heights, strict=True)]
+    best = found.significance(maps.snr / excess, scene.separation, maps.lines[:, None, None])
+    count = LISTED + int(np.count_nonzero(best.max(0)[scene.searched] > alarms.threshold()))
+    others = islice(residual.peaks(best, avoid=[source.offset for source in fit.sources]), count)
+    peaks += [(source, fit.read(maps.snr, source.offset)) for source, *_ in others]
+
+    # The sky without side lobes, as CLEAN restores it.
+    restored = maps.snr[maps.lines == maps.lines.all()].max(0) * scene.searched / excess
+    for source, height in peaks[: len(points)]:
+        restored = restored + height.max() * _beam(scene, source.offset, 1)
+    candidates, clumps, raised = [], [], excess
+    for index, (source, height) in enumerate(peaks):
+        level = ridge_level(restored, scene, source.offset, height.max())
+        if level and index < len(points):
+            clumps.append(source)
+            raised = np.maximum(raised, np.hypot(1, level * _beam(scene, source.offset, 3)))
+        x, y = np.rint(scene.pixel(source.offset)).astype(int).clip(0, np.array(excess.shape[::-1]) - 1)
+        own = PSF_ERROR * residual.snr(source) * (index < len(points))  # no cause for doubt
+        candidates.append(
+            found.judged(source, height / np.sqrt(max(excess[y, x] ** 2 - own**2, 1) + level**2))
+        )
+    return replace(
+        found,
+        excess=raised,
+        candidates=tuple(sorted(candidates, key=lambda candidate: -candidate.significance)),
+        clumps=tuple(clumps),
+        blemishes=tuple(estimate.source for estimate in estimates if estimate not in points),
+    )
+
+
+def _put_back(residual: Residual, sources: list[Source]) -> tuple[np.ndarray, np.ndarray]:
+    """The S/N of sources that were taken out, as (source, spectrum); and the maps with them in.
+
+    A peak of a null map bends the fit and so hides part of itself. A source must be judged in the same way, so
+    each is put back, up to the brightness at which that matters, and the model is refitted. Beyond that
+    brightness the S/N goes on in proportion.
+    """
+    maps, fit, image = residual.maps, residual.maps.fit, residual.image
+    if not sources:
+        return np.zeros((0, len(maps.spectra))), maps.snr
+    best = [residual.best_spectrum(source) for source in sources]
+    shares = PUT_BACK / np.maximum([residual.snr(source) for source in sources], PUT_BACK)
+    refit = SnrMaps(
+        fit.plus(source * share for source, share in zip(sources, shares, strict=True)), maps.templates
+    )
+    left, shown, light = (
+        np.array([fit.read(m, s.offset) for s in sources]) for m in (maps.snr, refit.snr, image)
+    )
+    gained = (shown - left) / shares[:, None]
+    # The frozen filter shows more of a source than a refit does, by a factor that differs from one to another.
+    own = np.arange(len(sources)), best
+    factors = (gained[own] / np.maximum(light[own], 1)).clip(0.1, 2)
+    nearest = np.argmin([np.abs(fit.scene.offsets - source.offset) for source in sources], 0)
+    return left + gained, maps.snr + factors[nearest].astype("f4") * image
+
+
+def _beam(scene: Scene, offset: complex, width: float) -> np.ndarray:
+    """(y, x): a Gaussian of unit height, so many resolution elements wide."""
+    return 0.5 ** ((2 * np.abs(scene.offsets - offset) / (width * scene.fwhm)) ** 2)

@@ -1,0 +1,188 @@
+"""Finding the sources of a scene and taking them out, until the maps that are left hold only noise.
+
+A source left in the data teaches the model to subtract sources, itself among them. It also inflates the
+noise of its ring, and its side lobes look like further sources.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from s4hci.companion import Source, Template
+from s4hci.inference.equations import Equations
+from s4hci.inference.explanations import explained
+from s4hci.inference.fit import Fit
+from s4hci.inference.fitting import Estimate, fit_sources
+from s4hci.inference.maps import SnrMaps
+from s4hci.inference.peaks import local_maxima, summit
+from s4hci.inference.photometry import bright_sources
+from s4hci.inference.response import Probes, frozen_response
+from s4hci.prepare.images import ratio
+
+CHANCE = 0.05  # that Gaussian noise puts a peak high enough to be taken out
+SIDE_LOBE = 0.5  # of the highest peak: lower ones wait until that is out
+SETTLED = 2.5  # sigmas of a source that may stay in the data
+DARK = 1.5  # times as high must a dark peak be: it matters only through its bright side lobes
+MOST_ROUNDS = 10
+PSF_ERROR = 0.2  # of a source's image in the maps: what a PSF and a flat field that are not quite right leave
+BRIGHT = 60.0  # the S/N from which a first guess is too far out for the model not to learn the rest
+BENT = 9.0  # the S/N from which a source bends the fit so far that its own peak misleads
+WINGS = 0.08  # of its peak, over the cube of the distance in resolution elements: an Airy pattern's rings
+
+
+@dataclass(frozen=True, eq=False)
+class Residual:
+    """The maps of a fit without its sources.
+
+    Attributes:
+        response: (spectrum, y, x): the frozen filter's.
+        estimates: Of the fit's sources, one step on.
+    """
+
+    maps: SnrMaps
+    response: np.ndarray
+    estimates: Sequence[Estimate] = ()
+
+    @cached_property
+    def sensitivity(self) -> np.ndarray:
+        """(spectrum, y, x): the frozen filter's S/N for unit contrast."""
+        return ratio(self.response, self.maps.sigma)
+
+    @classmethod
+    def of(cls, fit: Fit, templates: Sequence[Template], estimates: Sequence[Estimate] = ()) -> "Residual":
+        maps = SnrMaps(fit, templates)
+        probes = Probes.spiral(maps)
+        return cls(maps, frozen_response(maps, [probes], [probes.response()]), estimates)
+
+    @cached_property
+    def variance(self) -> float:
+        """Of a score, over its response. It would be 1 if the model's covariance were exact."""
+        return (
+            float(np.median(ratio(self.maps.sigma[0] ** 2, self.response[0])[self.maps.fit.scene.searched]))
+            or 1.0
+        )
+
+    def best_spectrum(self, source: Source) -> int:
+        """The one whose direction is nearest to the source's."""
+        spectra = self.maps.spectra
+        return int(np.abs(spectra @ source.contrast / np.linalg.norm(spectra, axis=1)).argmax())
+
+    def snr(self, source: Source) -> float:
+        """The frozen filter's, roughly."""
+        return float(
+            source.contrast.mean()
+            * self.maps.fit.read(self.sensitivity[self.best_spectrum(source)], source.offset)
+        )
+
+    @cached_property
+    def image(self) -> np.ndarray:
+        """(spectrum, y, x): the S/N that the sources would add to the maps of the frozen filter."""
+        maps, fit = self.maps, self.maps.fit
+        return ratio(maps.combine(fit.filter.apply(fit.sources)), maps.sigma) if fit.sources else 0 * maps.snr
+
+    @cached_property
+    def excess(self) -> np.ndarray:
+        """(y, x): the factor by which what is left of the sources raises the noise."""
+        scene = self.maps.fit.scene
+        power = np.abs(self.image).max(0) ** 2 * scene.searched
+        variance = 1 + PSF_ERROR**2 * ndimage.gaussian_filter(power, scene.fwhm)
+        for source in self.maps.fit.sources:  # the PSF's stamp ends, but the rings go on
+            snr = source.contrast.mean() * self.sensitivity[self.best_spectrum(source)]
+            variance += (WINGS * snr / (1 + (np.abs(scene.offsets - source.offset) / scene.fwhm) ** 3)) ** 2
+        return np.sqrt(variance)
+
+    def peaks(
+        self, heights: np.ndarray, sign: int = 1, avoid: Sequence[complex] = ()
+    ) -> Iterator[tuple[Source, int, float]]:
+        """The source, spectrum and S/N at each positive local maximum of (spectrum, y, x) heights, highest first."""
+        maps, best, places = self.maps, heights.max(0), list(avoid)
+        scene = maps.fit.scene
+        for row, column in zip(*local_maxima(best, scene.searched & (best > 0)), strict=True):
+            index = int(heights[:, row, column].argmax())
+            if np.any(np.abs(scene.offsets[row, column] - np.array(places)) < scene.fwhm):
+                continue
+            x, y, snr = summit(sign * maps.snr[index], column, row)
+            response = self.response[index, row, column]
+            if response > 0:
+                places.append(complex(x, y) - complex(*scene.obs.center))
+                contrast = sign * snr * maps.sigma[index, row, column] / response
+                yield Source(places[-1], contrast * maps.spectra[index]), index, snr
+
+
+def take_out_sources(fit: Fit, templates: Sequence[Template]) -> Residual:
+    """Accept the peaks that stand out, fit all that were accepted together, and repeat."""
+    bright, tried = bright_sources(fit), list[complex]()
+    residual = Residual.of(fit.without(bright, bright), templates)
+    fresh = _estimates(residual, residual.maps.fit.plus(bright), bright, True) if bright else []
+    for _ in range(MOST_ROUNDS):
+        if not (fresh := fresh or _new_sources(residual, tried)):
+            break
+        fit, estimates = fit_sources(fit, [*residual.estimates, *fresh], SETTLED)
+        kept = _distinct(estimates, fit.scene.fwhm)
+        tried += [estimate.source.offset for estimate in estimates if estimate not in kept]
+        if len(kept) < len(estimates):
+            fit, kept = fit_sources(fit, kept, SETTLED)
+        if any(estimate.equations.prior.any() for estimate in kept):
+            residual = Residual.of(fit, templates, kept)
+        else:  # faint sources hardly change the response
+            residual = Residual(SnrMaps(fit, templates), residual.response, kept)
+        fresh = []
+    return residual
+
+
+def _new_sources(residual: Residual, tried: list[complex]) -> list[Estimate]:
+    fit = residual.maps.fit
+    known = [source.offset for source in fit.sources] + tried
+    peaks = _strongest(residual, residual.excess, known)
+    if bent := [source for source, _, snr in peaks if snr > BENT]:
+        unbent = Residual.of(fit.without(fit.sources, bent), residual.maps.templates)
+        peaks, residual = _strongest(unbent, residual.excess, known), unbent
+    return _estimates(residual, residual.maps.fit, [source for source, *_ in peaks], bool(bent))
+
+
+def _strongest(
+    residual: Residual, excess: np.ndarray, known: list[complex]
+) -> list[tuple[Source, int, float]]:
+    """The peaks of the same sign as the strongest, which are too high to be noise or its side lobes."""
+    maps, scene = residual.maps, residual.maps.fit.scene
+    trials = scene.searched.sum() / scene.fwhm**2 * np.bincount(maps.lines)[maps.lines.astype(int)]
+    least = np.sqrt(2 * np.log(np.maximum(trials, 100) / CHANCE)).astype("f4")[:, None, None]
+    clear = scene.searched.copy()
+    for offset in known:
+        clear &= np.abs(scene.offsets - offset) > scene.fwhm
+    snr = maps.snr * (clear / excess).astype("f4")
+    snr *= (snr > least) | (snr < -DARK * least) & ~maps.lines[
+        :, None, None
+    ]  # dark lines are the lines' null
+    sign = 1 if snr.max() >= -snr.min() else -1
+    snr *= sign
+    if os.environ.get("V"):
+        print("round", sign, snr.max(), least.ravel()[[0, -1]])
+    return list(residual.peaks(snr * (snr > SIDE_LOBE * snr.max()), sign, known))
+
+
+def _estimates(residual: Residual, fit: Fit, sources: list[Source], bent: bool) -> list[Estimate]:
+    """The best explanation of each of these peaks, which are in the `fit`, with its equations."""
+    estimates = []
+    for source in explained(fit, sources, residual.variance):
+        template, snr = residual.maps.spectra[residual.best_spectrum(source)], residual.snr(source)
+        if snr:
+            equations = Equations.of_amplitude(fit, source, snr, residual.variance)
+            estimate = Estimate(source, template, equations)
+            estimate = estimate.by_channel(fit) if bent and abs(snr) > BENT else estimate
+            estimates.append(replace(estimate, held_out=abs(estimate.snr) > BRIGHT))
+    return estimates
+
+
+def _distinct(estimates: list[Estimate], fwhm: float) -> list[Estimate]:
+    """Without those that have faded, or have drifted onto a brighter one."""
+    kept: list[Estimate] = []
+    for estimate in sorted(estimates, key=lambda estimate: -abs(estimate.snr)):
+        apart = all(abs(estimate.source.offset - other.source.offset) > fwhm / 2 for other in kept)
+        if apart and abs(estimate.snr) > SETTLED:
+            kept.append(estimate)
+    return [estimate for estimate in estimates if estimate in kept]

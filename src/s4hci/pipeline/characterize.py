@@ -1,0 +1,153 @@
+"""`characterize`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from astropy import units as u
+from astropy.table import Row, Table
+
+from s4hci.companion import Companion, template_bank
+from s4hci.compute import Progress, using
+from s4hci.errors import InputError
+from s4hci.inference.search import Search, search
+from s4hci.inference.spectra import cut_outs, measure_spectra
+from s4hci.inference.systematics import systematic_errors
+from s4hci.models.whitened import WhitenedS4
+from s4hci.observation import Observation
+from s4hci.pipeline.detect import require_observation
+from s4hci.pipeline.memory import Job
+from s4hci.prepare.scene import Scene
+from s4hci.results.bands import binning
+from s4hci.results.detection import Detection
+from s4hci.results.measurement import Measurement
+
+CLOSEST = 0.5  # resolution elements: two places any closer are one source
+
+
+def characterize(
+    obs: Observation,
+    candidate: Any,
+    *,
+    found: Detection | None = None,
+    bins: Any = None,
+    systematics: Mapping[str, Any] | None = None,
+    threads: int | None = None,
+    memory: float | None = None,
+    device: Any = None,
+    progress: Progress | None = None,
+) -> Any:
+    """Measure a companion's position and spectrum, or set upper limits where there is none.
+
+    Args:
+        candidate: A row of `found.candidates`; a `Companion`, of which only the place counts; a pixel
+            (x, y) of the maps; or a dict of "separation" and "position_angle". A table or a list of these
+            gives a list of measurements, from one joint fit.
+        found: What `detect` gave for this observation, which saves searching it again.
+        bins: A number of bins to average the channels into, or their edges in microns.
+        systematics: Any of the errors of "center" (pixels), "pixel_scale" (relative), "north" (degrees)
+            and "star_flux" (relative), in place of the observation's and the defaults.
+        threads: How many to use; by default one per core.
+        memory: The most to use, in gigabytes; by default what is free.
+        device: "cpu" or "cuda".
+        progress: Called with a stage's name, its steps done, and its steps in all.
+
+    Returns:
+        A `Measurement`, or a list of them.
+    """
+    if not isinstance(found, Detection | None):
+        raise InputError(f"found is a {type(found).__name__}; give what `detect` returned.")
+    if bins is not None:
+        binning(require_observation(obs).wavelengths, bins)
+    several = isinstance(candidate, Table) or (
+        isinstance(candidate, list | tuple) and not _is_pair(candidate)
+    )
+    earlier = found.search if found else None
+    job = Job(memory, WhitenedS4(), spectra=True)
+    if earlier:
+        choices = earlier.fit.model, earlier.scene.separations, earlier.maps.templates
+        job = Job(memory, *choices, spectra=True, earlier=earlier)
+    with using(threads, device, progress):
+        scene = job.prepare(require_observation(obs), alone=not (earlier and earlier.scene.references))
+        if earlier and _alike(scene.obs, earlier.scene.obs):  # so that a second mended copy is not kept
+            same = {name: getattr(earlier.scene.obs, name) for name in ("data", "variance", "mask")}
+            scene = replace(scene, obs=scene.obs.replace(**same))
+        else:
+            earlier = None
+        with using(job.threads(earlier.scene if earlier else scene, obs)):
+            results = measured(scene, earlier, candidate if several else [candidate], systematics)
+    results = [one if bins is None else one.binned(bins) for one in results]
+    return results if several else results[0]
+
+
+def measured(
+    scene: Scene, earlier: Search | None, candidates: Any, systematics: Mapping[str, Any] | None = None
+) -> list[Measurement]:
+    """`earlier` is a search of this scene, but for any reference stars. Only the default method's serves."""
+    places = [_place(one, scene) for one in candidates]
+    _require_apart(places, scene.fwhm)
+    errors, origins = systematic_errors(scene.obs, systematics)
+    if not places:
+        return []
+    if not (earlier and isinstance(earlier.fit.model, WhitenedS4)):
+        model = WhitenedS4()
+        earlier = search(model, model, scene, template_bank(model.default_templates, scene.obs))
+    fit, spectra, evidence = measure_spectra(WhitenedS4(bin_channels=False), earlier, places)
+    return [
+        Measurement.of(
+            earlier, spectrum, candidate, **images, systematics=dict(errors), provenance=dict(origins)
+        )
+        for spectrum, candidate, images in zip(
+            spectra, evidence, cut_outs(earlier, fit, spectra, evidence), strict=True
+        )
+    ]
+
+
+def _alike(one: Observation, other: Observation) -> bool:
+    names = (
+        "data wavelengths psf rotations center mirror mask variance transmission mask_radius exposure_times"
+    )
+    return all(np.array_equal(getattr(one, name), getattr(other, name)) for name in names.split())
+
+
+def _is_pair(value: Any) -> bool:
+    sequence = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return sequence and len(value) == 2 and all(np.isscalar(v) or isinstance(v, u.Quantity) for v in value)
+
+
+def _place(candidate: Any, scene: Scene) -> complex:
+    """The offset from the star, which must be where a companion can be measured."""
+    obs = scene.obs
+    if isinstance(candidate, Companion | Measurement):
+        candidate = vars(candidate)
+    elif _is_pair(candidate):
+        polar = getattr(candidate[1], "unit", u.one).is_equivalent(u.deg)
+        candidate = dict(zip(("separation", "position_angle") if polar else "xy", candidate, strict=True))
+    names = set(candidate.keys()) if isinstance(candidate, Row | Mapping) else set()
+    if names >= {"separation", "position_angle"}:
+        offset = Companion(candidate["separation"], candidate["position_angle"], 0.0).source(obs).offset
+    elif names >= {"x", "y"} and np.shape(pixel := obs.pixels([candidate["x"], candidate["y"]])) == (2,):
+        offset = complex(*(pixel - obs.center))
+    else:
+        raise InputError(
+            f"The candidate {candidate!r} is not a place; give a row of `found.candidates`, a Companion, a "
+            "pixel (x, y), or a dict of 'separation' and 'position_angle'."
+        )
+    if not np.any(np.abs(scene.offsets[scene.searched] - offset) < 2):
+        x, y = obs.center + (offset.real, offset.imag)
+        raise InputError(
+            f"The place x = {x:.1f}, y = {y:.1f}, {abs(offset):.1f} px from the star, is outside the search; "
+            f"give one from {scene.separations[0]:.1f} to {scene.separations[1]:.1f} px, where the maps of "
+            "`detect` are not NaN."
+        )
+    return offset
+
+
+def _require_apart(places: list[complex], fwhm: float) -> None:
+    for index, place in enumerate(places):
+        if any(abs(place - other) < CLOSEST * fwhm for other in places[:index]):
+            raise InputError(
+                f"Candidate {index + 1} is within {CLOSEST * fwhm:.1f} px of an earlier one, too close to be "
+                "told apart; give only one of them."
+            )

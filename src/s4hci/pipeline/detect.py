@@ -1,0 +1,97 @@
+"""`detect` and `inject`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from s4hci.companion import Companion, template_bank, with_sources
+from s4hci.compute import Progress, using
+from s4hci.errors import InputError
+from s4hci.inference.search import search
+from s4hci.models.protocol import Model
+from s4hci.models.whitened import WhitenedS4
+from s4hci.observation import Observation
+from s4hci.pipeline.memory import Job
+from s4hci.pipeline.references import with_references
+from s4hci.prepare import Scene, centred, with_psf
+from s4hci.prepare.flaws import blank, padding
+from s4hci.report.objects import Detection
+
+Templates = str | Sequence[Any] | Mapping[str, Any] | None
+
+
+def detect(
+    obs: Observation,
+    method: Model | None = None,
+    templates: Templates = None,
+    separations: tuple[Any, Any] | None = None,
+    *,
+    references: Observation | Iterable[Observation] = (),
+    threads: int | None = None,
+    memory: float | None = None,
+    device: Any = None,
+    progress: Progress | None = None,
+) -> Detection:
+    """Search an observation for companions.
+
+    Args:
+        method: The speckle model; `WhitenedS4()` by default.
+        templates: The spectra to search for, as a list or by name in a dict. Each is "flat", "white", a
+            type from "L0" to "T9", a contrast per channel, or rows of microns and flux.
+        separations: The least and greatest to search, in pixels; by default the whole field.
+        references: Other stars seen with the same instrument, whose speckles the default method learns from.
+        threads: How many to use; by default one per core.
+        memory: The most to use, in gigabytes; by default what is free.
+        device: "cpu" or "cuda".
+        progress: Called with a stage's name, its steps done, and its steps in all.
+    """
+    references = [references] if isinstance(references, Observation) else references
+    stars = [require_observation(star) for star in references]
+    job = Job(memory, model_of(method), separations, templates, references=stars)
+    with using(threads, device, progress):
+        scene = prepared(job, require_observation(obs))
+        with using(job.threads(scene, obs)):
+            return searched(job, scene)
+
+
+def prepared(job: Job, obs: Observation) -> Scene:
+    if job.references and not isinstance(job.method, WhitenedS4):
+        raise InputError(f"{type(job.method).__name__} cannot use reference stars; use the default method.")
+    return job.prepare(obs, alone=not job.references)
+
+
+def searched(job: Job, scene: Scene) -> Detection:
+    bank = template_bank(job.method.default_templates if job.templates is None else job.templates, scene.obs)
+    fitter = job.method if isinstance(job.method, WhitenedS4) else WhitenedS4()
+    return Detection.of(
+        search(job.method, fitter, with_references(fitter, scene, job.references, bank), bank)
+    )
+
+
+def inject(obs: Observation, companions: Companion | Iterable[Companion]) -> Observation:
+    """A copy of the observation with companions added, by the forward model that detection uses."""
+    with using():
+        ready = with_psf(centred(require_observation(obs)))
+        companions = [companions] if isinstance(companions, Companion) else companions
+        data, outside = (
+            with_sources(ready, [companion.source(ready) for companion in companions]),
+            padding(obs),
+        )
+        for exposure, cube in enumerate(data):  # with light in them, blank pixels would pass for data
+            np.copyto(cube, ready.data[exposure], where=blank(ready, exposure, outside))
+        return ready.replace(data=data)
+
+
+def require_observation(obs: Any) -> Observation:
+    if not isinstance(obs, Observation):
+        raise InputError(f"A {type(obs).__name__} was given; give an Observation, such as `read` returns.")
+    return obs
+
+
+def model_of(method: Any) -> Model:
+    if method is None:
+        return WhitenedS4()
+    if isinstance(method, type) or not hasattr(method, "fit"):
+        raise InputError(f"The method {method!r} is not a speckle model; give one such as s4hci.S4().")
+    return method

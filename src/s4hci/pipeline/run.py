@@ -1,0 +1,181 @@
+"""`run`: the whole job."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import accumulate
+from os import PathLike
+from typing import Any
+
+from s4hci import __version__
+from s4hci.compute import Progress, current, using
+from s4hci.errors import InputError
+from s4hci.inference.cubes import Cubes, Quality
+from s4hci.inference.vetting import vet
+from s4hci.models.protocol import Model
+from s4hci.observation import Observation
+from s4hci.pipeline.characterize import measured
+from s4hci.pipeline.detect import model_of, prepared, searched
+from s4hci.pipeline.limits import limits_of
+from s4hci.pipeline.memory import Job
+from s4hci.pipeline.settings import Settings
+from s4hci.plots import draw, maps, png
+from s4hci.prepare import Scene, centred
+from s4hci.report import storage
+from s4hci.report.objects import Result
+from s4hci.results.detection import Detection
+from s4hci.results.facts import Fact, facts
+from s4hci.results.folder import Folder
+from s4hci.results.measurement import Measurement
+from s4hci.results.warnings import extended_light
+
+# Each step's usual share of the time, from which a progress bar can tell how much remains.
+_SHARES = {"start": 0, "read": 2, "detect": 25, "limits": 10, "measure": 23, "vet": 15, "write": 25}
+_DONE = dict(zip(_SHARES, accumulate(_SHARES.values()), strict=True))
+
+
+def run(
+    source: Any = None,
+    output: str | PathLike[str] | None = None,
+    *,
+    method: Model | None = None,
+    templates: Any = None,
+    separations: tuple[Any, Any] | None = None,
+    references: Iterable[Any] | None = None,
+    settings: Settings | str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+    memory: float | None = None,
+    device: Any = None,
+    progress: Progress | None = None,
+    **overrides: Any,
+) -> Result:
+    """Read, centre, detect, measure and check each detection, set limits, and report.
+
+    The search and the machine are chosen as for `detect`, and any other keyword goes to `read`.
+
+    Args:
+        source: A file, a folder, a glob, a list of those, or an `Observation`.
+        output: The folder to write in. Without one, nothing is written.
+        templates: As for `detect`, or paths of spectra.
+        references: Other stars, each like `source`.
+        settings: An earlier run's `settings.toml`, for whatever is not given here. Without a `source`, its
+            files are read, and must not have changed.
+        overwrite: Whether to replace an earlier result in `output`. No other file is ever replaced.
+    """
+    choices = {"method": method, "templates": templates, "separations": separations, "references": references}
+    settings = Settings.of(settings).updated(overrides, source=source, **choices)
+    folder = None if output is None else storage.result_folder(output, overwrite)
+    with using(threads, device, progress):
+        _done("start")
+        job, obs = _read(settings, memory, whole=True)
+        inputs = settings.inputs(obs, job.references)
+        if folder:
+            folder.check(inputs)
+        settings = settings.verified(inputs)
+        _done("read")
+        scene = prepared(job, obs)
+        stated, centring = _described(obs, scene)
+        del obs  # a mended copy is all that the rest needs
+        with using(job.threads(scene)):
+            found = searched(job, scene)
+            _done("detect")
+            result = _follow_up(found, stated, centring, settings)
+        if folder:
+            storage.save(result, folder)
+        _done("write")
+    return result
+
+
+def detect_files(settings: Settings, folder: Folder, memory: float | None) -> Detection:
+    """Read and search, holding the data only until they are prepared. `folder` must not hold the inputs."""
+    job, obs = _read(settings, memory, whole=False)
+    folder.check(settings.inputs(obs, job.references))
+    scene = prepared(job, obs)
+    del obs
+    with using(job.threads(scene)):
+        return searched(job, scene)
+
+
+def _read(settings: Settings, memory: float | None, whole: bool) -> tuple[Job, Observation]:
+    """The job and the star. Cubes that would not fit are refused from their headers."""
+    given = [settings.source] if isinstance(settings.source, Observation) else []
+    method, stars = model_of(settings.method), list[Observation]()
+    job = Job(
+        memory,
+        method,
+        settings.separations,
+        settings.templates,
+        spectra=whole,
+        vetting=whole,
+        figures=True,
+        beside=given,
+        lets_go=not given,
+    )
+
+    def admit(obs: Observation) -> None:
+        replace(job, references=stars, unread=len(settings.references) - len(stars)).admit(obs)
+
+    def admit_reference(blank: Observation) -> None:
+        stars.append(blank)
+        admit(obs)
+
+    obs = settings.observation(admit)
+    search = settings.search(admit_reference)
+    return replace(job, references=search["references"], templates=search["templates"]), obs
+
+
+def _follow_up(found: Detection, stated: list[Fact], centring: bytes, settings: Settings) -> Result:
+    assert found.search is not None
+    scene = found.search.scene
+    depth = limits_of(found)
+    _done("limits")
+    measurements, doubts = _measurements(found)
+    _done("measure")
+    cubes, vettings = Cubes.of(found.search), vet(found.search)
+    _done("vet")
+    choices = {
+        "method": found.method,
+        "templates": ", ".join(found.templates),
+        "separations": "{:.1f} to {:.1f} px".format(*scene.separations),
+        "resolution element": f"{found.fwhm:.2f} px",
+    }
+    if settings.version != __version__:
+        doubts.append(f"The settings are from s4hci {settings.version}, whose numbers may have differed.")
+    if settings.templates is None:  # named, so that the file does not lean on a default
+        settings = replace(settings, templates=found.templates)
+    return Result(
+        detection=found,
+        limits=depth,
+        measurements=tuple(measurements),
+        vettings=vettings,
+        cubes=cubes,
+        quality=Quality.of(scene),
+        facts=(*stated, *(Fact(name, value, "") for name, value in choices.items())),
+        centring=centring,
+        warnings=(*extended_light(found.search), *doubts),
+        settings=settings.toml(),
+        version=__version__,
+    )
+
+
+def _measurements(found: Detection) -> tuple[list[Measurement], list[str]]:
+    """Those of the detections, or the reason why there are none: the search is still worth reporting."""
+    assert found.search is not None
+    if not len(found.detections):
+        return [], []
+    try:
+        return measured(found.search.scene, found.search, found.detections), []
+    except InputError as error:
+        return [], [f"The detections could not be measured. {error}"]
+
+
+def _described(obs: Observation, scene: Scene) -> tuple[list[Fact], bytes]:
+    """In words and a picture: the frames as they were read, with what the preparation learnt of them."""
+    learnt = {name: getattr(scene.obs, name) for name in ("psf", "mask_radius", "relative", "provenance")}
+    obs = centred(obs).replace(**learnt)
+    return facts(obs), png(draw({"centring": maps.centring}, obs=obs), 100)
+
+
+def _done(step: str) -> None:
+    if progress := current().progress:
+        progress("The whole job", _DONE[step], _DONE["write"])

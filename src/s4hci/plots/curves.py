@@ -1,0 +1,119 @@
+"""Limits, completeness, and the data's quality."""
+
+from typing import NamedTuple
+
+import numpy as np
+from astropy.table import QTable
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from s4hci.plots.style import BLANK, colours, flux_label, logarithmic, unit
+from s4hci.text import printable
+
+
+class Axis(NamedTuple):
+    """What the axes of contrast against separation need. Lengths are in pixels."""
+
+    separations: np.ndarray
+    mask_radius: float
+    pixel_scale: float | None
+    relative: bool
+
+
+def limits(figure: Figure, axis: Axis, curve: QTable, detections: QTable | None = None) -> None:
+    """Each template's 5 sigma curve, between the raw speckles and the photon limit, with any detections."""
+    figure.set_size_inches(6.0, 4.6)
+    axes, step = figure.subplots(), unit(axis.pixel_scale)[0]
+    templates, stated = list(dict.fromkeys(curve["template"])), np.isfinite(curve["contrast"]).any()
+    curves = [curve[curve["template"] == name] for name in templates]
+    lines = {}
+    for name, curve in zip(templates, curves, strict=True):
+        lines[f"5σ, {printable(name)}"] = axes.plot(
+            curve["separation"] * step, curve["contrast"], ".-", ms=3
+        )[0]
+    bounds = {
+        "raw_contrast": ("Raw speckles", "--"),
+        "photon_limit": (f"Photon limit, {printable(templates[0])}", ":"),
+    }
+    for column, (label, style) in bounds.items():
+        if column in curve.colnames:
+            values = np.where(curves[0][column] > 0, curves[0][column], np.nan)
+            lines[label] = axes.plot(curves[0]["separation"] * step, values, style, color="0.35")[0]
+    for rank, row in enumerate(() if detections is None else detections, 1):
+        if row["contrast"] > 0:
+            point = row["separation"] * step, row["contrast"]
+            lines["Detections"] = axes.plot(*point, "ko", markerfacecolor="gold")[0]
+            axes.annotate(str(rank), point, (5, 4), textcoords="offset points")
+    if _frame(axes, axis, stated):
+        axes.grid(alpha=0.25)
+        figure.legend(lines.values(), lines, loc="outside upper center", ncols=3)
+        if not axis.relative:
+            low, high = -2.5 * np.log10(axes.get_ylim())
+            axes.twinx().set(ylim=(low, high), ylabel="Δ magnitude")
+
+
+def completeness(
+    figure: Figure, axis: Axis, curve: QTable, contrasts: np.ndarray, shares: np.ndarray, probability: float
+) -> None:
+    """The (separation, contrast) shares of companions with one template's spectrum that would be detected."""
+    figure.set_size_inches(6.0, 4.6)
+    axes, shares, template = figure.subplots(), 100 * shares.T, curve["template"][0]
+    separations, stated = axis.separations * unit(axis.pixel_scale)[0], np.isfinite(shares).any()
+    if stated:
+        mesh = axes.pcolormesh(separations, contrasts, shares, cmap=colours("Blues"), vmin=0, vmax=100)
+        bar = figure.colorbar(mesh, label="Completeness (%)", pad=0.02, aspect=28)
+        for level, style in ((50, "-"), (95, "--")):
+            axes.plot(separations, curve[f"contrast_{level}"], style, color="darkorange")
+            bar.ax.axhline(level, linestyle=style, color="darkorange")
+        axes.set_ylim(contrasts[0], contrasts[-1])
+    _frame(axes, axis, stated)
+    axes.set_title(f"{printable(template)}, at a false-alarm probability of {probability:g}")
+
+
+def _frame(axes: Axes, axis: Axis, stated: bool) -> bool:
+    step, name = unit(axis.pixel_scale)
+    axes.set(xlabel=f"Separation ({name})", ylabel=flux_label(axis.relative))
+    axes.set_xlim(0, step * (axis.separations[-1] + 1))
+    axes.axvspan(0, step * axis.mask_radius, color="0.8", linewidth=0, zorder=1.5)
+    if stated:
+        logarithmic(axes)
+    else:
+        axes.text(0.5, 0.5, "No limit can be stated", ha="center", transform=axes.transAxes)
+    return stated
+
+
+def quality(
+    figure: Figure,
+    starlight: np.ndarray,
+    lost: np.ndarray,
+    microns: np.ndarray,
+    snr: np.ndarray,
+    template: str,
+) -> None:
+    """Each frame's starlight against its channel's median, the masked share, and the map's distribution."""
+    figure.set_size_inches(11, 3.1)
+    light, masked, spread = figure.subplots(1, 3)
+    starlight = np.ma.masked_invalid(starlight)
+    ratio = (starlight / np.ma.median(starlight, 0)).filled(np.nan)
+    if len(microns) == 1:
+        for axes, values in ((light, ratio), (masked, 100 * lost)):
+            axes.plot(values, ".")
+    else:
+        panels = (light, ratio, "RdBu_r", 0.5, 1.5), (masked, 100 * lost, "Greys", 0, 100)
+        for axes, values, name, low, high in panels:
+            shown = axes.imshow(values.T, cmap=colours(name), vmin=low, vmax=high, aspect="auto")
+            figure.colorbar(shown, ax=axes, pad=0.02)
+            marks = np.unique(np.linspace(0, len(microns) - 1, 4).round().astype(int))
+            axes.set_yticks(marks, [f"{value:.2f}" for value in microns[marks]])
+        light.set_ylabel("Wavelength (µm)")
+    for axes, title in ((light, "Starlight, over the channel's median"), (masked, "Masked values (%)")):
+        axes.set(xlabel="Exposure", title=title)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, min_n_ticks=1))
+
+    edges = np.linspace(-6, 6, 49)
+    spread.stairs(np.histogram(snr, edges)[0], edges, fill=True, color=BLANK, edgecolor="C0", linewidth=1)
+    spread.plot(edges, snr.size * (edges[1] - edges[0]) * np.exp(-(edges**2) / 2) / (2 * np.pi) ** 0.5, "k:")
+    spread.set(xlabel=f"S/N, {printable(template)}", title="Pixels, and a Gaussian (dotted)")
+    spread.set_ylim(0.5, snr.size + 1)
+    logarithmic(spread)

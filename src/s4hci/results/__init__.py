@@ -1,0 +1,1 @@
+"""What users get: plain data, and its files. Nothing here fits a model."""

@@ -1,0 +1,33 @@
+"""What the results and their tables share."""
+
+from typing import Any
+
+import numpy as np
+from astropy.table import QTable
+
+from s4hci.prepare.scene import Scene
+
+
+def described(columns: dict[str, tuple[Any, str | None, str]]) -> QTable:
+    """A table from each column's values, format and description."""
+    table = QTable({name: values for name, (values, _, _) in columns.items()})
+    for name, (_, style, description) in columns.items():
+        table[name].info.format, table[name].info.description = style, description
+    return table
+
+
+def magnitudes(contrast: Any) -> Any:
+    """How much fainter than the star; NaN for a contrast that is not positive."""
+    return -2.5 * np.log10(np.where(np.asarray(contrast) > 0, contrast, np.nan))
+
+
+def sky_facts(scene: Scene) -> dict[str, Any]:
+    """The fields by which every result says what its numbers mean."""
+    obs = scene.obs
+    return {
+        "fwhm": scene.fwhm,
+        "pixel_scale": obs.pixel_scale,
+        "oriented": bool(obs.oriented),
+        "relative": bool(obs.relative),
+        "name": obs.name,
+    }
