@@ -10,10 +10,10 @@ import time
 
 import numpy as np
 import psutil
+from s4hci.detection import Look
 
 import s4hci
 from s4hci.compute import threads_in_use, using
-from s4hci.detection import Look
 from s4hci.pipeline.memory import Job
 from s4hci.prepare import prepare
 

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 import s4hci
-from s4hci.inference.peaks import values_at
 from s4hci.geometry import from_polar
+from s4hci.inference.peaks import values_at
 
 COLUMNS = ("contrast", "contrast_50", "contrast_95")
 

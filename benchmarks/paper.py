@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from s4hci.detection import Look
 
 import s4hci
 from s4hci.companion import template
 from s4hci.compute import using
-from s4hci.detection import Look
 from s4hci.geometry import from_polar, to_polar
 from s4hci.measure import paper
 from s4hci.prepare import prepare

@@ -135,7 +135,7 @@ def test_the_source_has_no(faults):
         (backward_imports, "plots.maps", "from s4hci.inference.search import Search"),
         (fitting, "report.page", "search.fit.model.fit(scene)"),
         (private_names, "cli.demo", "settings._helper()"),
-        (named_models, "results.limits", "from s4hci.models import klip"),
+        (named_models, "inference.limits", "from s4hci.models import klip"),
         (named_models, "inference.search", "type(model).__name__ == 'S4'"),
         (printing, "io.files", "print(1)"),
         (printing, "io.files", "from rich.console import Console"),

@@ -83,22 +83,21 @@ def test_the_limit_holds_on_beta_pic(real_data):
 
 
 @pytest.mark.parametrize("method", [s4hci.KLIP(), s4hci.LOCI(), s4hci.PCA(), s4hci.S4(15, 9)], ids=repr)
-def test_every_method_states_the_slope_of_its_own_map(method):
+def test_every_method_shows_five_sigma_at_its_own_limit(method):
     settings = {"method": method, "templates": ["flat"], "separations": (24, 28)}
     plain = s4hci.detect(star(), **settings)
     stated = s4hci.limits(star(), separations=(24, 28), found=plain)
     assert list(stated.curve["separation"]) == [24, 25, 26, 27, 28]
     gains = []
     for turn in range(2):
-        # A quarter of the limit stays a part of the noise, so the plain map can be subtracted.
         rows, columns = np.array([(40, 66), (16, 30)] if turn else [(66, 40), (30, 16)]).T
         places = offsets(plain.snr.shape, plain.center)[rows, columns]
-        contrasts = stated.maps[0, rows, columns] / 4
+        contrasts = stated.maps[0, rows, columns]
         companions = [
             Companion(abs(z), np.angle(z / 1j, deg=True), c) for z, c in zip(places, contrasts, strict=True)
         ]
         found = s4hci.detect(s4hci.inject(star(), companions), **settings)
-        gains += list(4 * (found.significance - plain.significance)[rows, columns])
+        gains += list(found.significance[rows, columns])
     assert np.median(gains) == pytest.approx(5, rel=0.3)
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from s4hci import InputError, Observation, simulate
-from s4hci.prepare import find_star
+from s4hci.prepare import centred, find_star
 
 CROSS = np.array([1, 1j])
 
@@ -88,8 +88,8 @@ def test_lopsided_speckles_give_the_centre_by_their_expansion(build):
 def test_reading_the_centre_finds_it(spotted):
     obs = spotted.obs.replace(center=None)
     assert np.allclose(obs.center, 45, atol=0.1)
-    assert obs.provenance["center"] == "four satellite spots"
-    assert 0 < obs.center_error < 0.1
+    assert centred(obs).provenance["center"] == "four satellite spots"
+    assert 0 < centred(obs).center_error < 0.1
 
 
 @pytest.mark.parametrize("seed", range(4))

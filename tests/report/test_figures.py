@@ -6,7 +6,6 @@ from results import PLANET, result, star
 
 import s4hci
 from s4hci.inference.cubes import Cubes, Quality
-from s4hci.prepare import prepare
 
 
 def test_the_map_has_east_left_and_marks_the_planet():
@@ -77,9 +76,10 @@ def test_impossible_figures_are_refused(asked, words):
 
 def test_cubes_and_quality_are_in_the_datas_own_units():
     factor, obs = 1e-17, star()
-    scene = prepare(obs.replace(data=obs.data * factor, psf=obs.psf * factor, gain=1 / factor))
+    search = s4hci.detect(obs.replace(data=obs.data * factor, psf=obs.psf * factor, gain=1 / factor)).search
+    scene = search.scene
     assert scene.scale != 1
-    cubes, usual = Cubes.of(scene, s4hci.WhitenedS4().fit(scene)), result().cubes
+    cubes, usual = Cubes.of(search), result().cubes
     assert np.nanmedian(cubes.data) == pytest.approx(factor * np.nanmedian(usual.data), rel=1e-3, abs=0)
     assert np.nanstd(cubes.residual) == pytest.approx(factor * np.nanstd(usual.residual), rel=0.05, abs=0)
     np.testing.assert_allclose(Quality.of(scene).starlight, factor * result().quality.starlight, rtol=1e-3)

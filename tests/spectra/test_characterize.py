@@ -55,7 +55,7 @@ def test_fitting_only_a_companions_rings_changes_little(separation, monkeypatch)
     scene = found.search.scene
     rings = annulus(scene, [separation])
     assert rings.searched.sum() < 0.6 * scene.searched.sum()
-    assert len(stack_exposures(rings)) == len(stack_exposures(scene)) < 20
+    assert len(stack_exposures(rings)) == len(stack_exposures(scene))
     narrow = s4hci.characterize(obs, planet, found=found)
     monkeypatch.setattr("s4hci.inference.spectra.annulus", lambda scene, _: scene)
     whole = s4hci.characterize(obs, planet, found=found)

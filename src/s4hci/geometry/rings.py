@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from s4hci.geometry.smoothing import local_line, local_mean
+from s4hci.geometry.smoothing import local_mean
 
 
 class Rings:
@@ -23,14 +23,20 @@ class Rings:
 
     def mean(self, maps: np.ndarray, width: float) -> np.ndarray:
         """(map, separation): Gaussian-weighted, over this many pixels of separation."""
-        return self._sums(maps) @ local_mean(self.radii, self.radii, width, self.counts).T
+        return self.sums(maps) @ local_mean(self.radii, self.radii, width, self.counts).T
 
-    def line(self, width: float) -> np.ndarray:
-        """The weights that `trend` takes: those of a local straight line, which follows a steep profile."""
-        return local_line(self.radii, self.radii, width, self.counts)
+    def trend(self, maps: np.ndarray, width: float, counts: np.ndarray | None = None) -> np.ndarray:
+        """The same for a local straight line, which follows a steep profile.
 
-    def trend(self, maps: np.ndarray, line: np.ndarray) -> np.ndarray:
-        return self._sums(maps) @ line.T
+        Maps that are 0 where they hold no data come with the `sums` of where they do, as `counts`.
+        """
+        distance = self.radii - self.radii.clip(*np.flatnonzero(self.counts)[[0, -1]])[:, None]
+        kernel, sums = np.exp(-0.5 * (distance / width) ** 2) + 1e-12, self.sums(maps)
+        s0, s1, s2 = (
+            (self.counts if counts is None else counts) @ (kernel * distance**n).T for n in range(3)
+        )
+        s2 = s2 + 0.05 * width**2 * s0  # so that a single ring still gives a level
+        return (s2 * (sums @ kernel.T) - s1 * (sums @ (kernel * distance).T)) / (s0 * s2 - s1**2 + 1e-300)
 
     def maps(self, profiles: np.ndarray) -> np.ndarray:
         """(map, y, x): the profiles at every pixel."""
@@ -39,7 +45,7 @@ class Rings:
         values += profiles.astype("f4").take(self._below, -1)
         return values
 
-    def _sums(self, maps: np.ndarray) -> np.ndarray:
+    def sums(self, maps: np.ndarray) -> np.ndarray:
         return np.array([self._members @ image.ravel() for image in maps])
 
 

@@ -12,29 +12,37 @@ from s4hci.prepare.scene import Scene
 MARGIN = 3.0  # sigmas by which another explanation must win, so that a companion loses once in 700 at worst
 RING_ERROR = 0.15  # of a deviation that is measured on one ring
 PLACE_ERROR = 0.05  # of its chi-square: what a source loses because its place is not yet fitted
-RIDGE = np.arange(0.5, 3.1, 0.5)  # resolution elements, along which extended light must go on
-RIDGE_SHARE = 0.4  # of a peak: the dip between equal point sources 1.5 resolution elements apart
+RIDGE = 2.5  # resolution elements of the reddest channel, along which extended light must go on
+RIDGE_SHARE = 1 / 3  # of a peak: the dip between equal point sources 1.6 resolution elements apart
 RIDGE_SNR = 1.5  # noise stays above this along a ridge beside about one peak in a hundred
 
 
 def explained(fit: Fit, sources: list[Source], variance: float) -> list[Source]:
-    """Each source, or the event or blemish that is more likely to have made its peak in this fit.
-
-    Under one covariance, each explanation's log likelihood is half the square of its own S/N.
-    """
+    """Each source, or the event or blemish that is more likely to have made its peak in this fit."""
     if len(fit.filter.terms.angles) == 1:
         return sources
     rivals = [_rival(fit, source) for source in sources]
     close = [index for index, rival in enumerate(rivals) if not rival.on_sky]
-    pairs = [source for index in close for source in (sources[index], rivals[index])]
+    verdicts = dict(zip(close, wins(fit, [(rivals[i], sources[i]) for i in close], variance), strict=True))
+    return [rivals[index] if verdicts.get(index) else source for index, source in enumerate(sources)]
+
+
+def wins(fit: Fit, pairs: list[tuple[Source, Source]], variance: float) -> list[bool]:
+    """Whether the first of each pair explains the data clearly better than the second.
+
+    Under one covariance, each explanation's log likelihood is half the square of its own S/N.
+    """
+    sources = [source for pair in pairs for source in pair]
     gains = [
         max(source.contrast @ scores, 0) ** 2 / (variance * source.contrast @ response or np.inf)
-        for source, (scores, response) in zip(pairs, fit.filter.evidence(pairs) if pairs else (), strict=True)
+        for source, (scores, response) in zip(
+            sources, fit.filter.evidence(sources) if pairs else (), strict=True
+        )
     ]
-    for index, own, other in zip(close, gains[::2], gains[1::2], strict=True):
-        if other <= (1 + PLACE_ERROR) * own + MARGIN**2:
-            rivals[index] = sources[index]
-    return rivals
+    return [
+        rival > (1 + PLACE_ERROR) * own + MARGIN**2
+        for rival, own in zip(gains[::2], gains[1::2], strict=True)
+    ]
 
 
 def _rival(fit: Fit, source: Source) -> Source:
@@ -75,14 +83,19 @@ def in_half_the_exposures(fit: Fit, sources: list[Source], scores: list[float]) 
     return verdicts
 
 
-def ridge_level(image: np.ndarray, scene: Scene, offset: complex, snr: float) -> float:
-    """The S/N of the extended light that explains a peak, or 0. `image` is the sky's, without side lobes.
+def ridge_level(images: list[np.ndarray], scene: Scene, offset: complex) -> float:
+    """The S/N in the first of these maps of the extended light that explains a peak in all of them; or 0.
 
-    Between point sources the light dips. Along a disk it does not, in some direction.
+    Between point sources the light dips. Along a disk it does not, on some line that holds the peak.
     """
-    rays = np.outer(np.exp(2j * np.pi * np.arange(36) / 36), RIDGE * scene.fwhm)
-    level = float(_values(image, scene, offset + rays).min(1).max())
-    return level * (level > max(RIDGE_SHARE * snr, RIDGE_SNR))
+    steps = np.linspace(0, 1, 11) - np.array([0, 0.25, 0.5])[:, None]
+    length = RIDGE * scene.fwhm * max(scene.obs.wavelengths) / np.median(scene.obs.wavelengths)
+    lines = offset + np.multiply.outer(np.exp(2j * np.pi * np.arange(36) / 36), length * steps)
+    levels = [float(_values(image, scene, lines).min(-1).max()) for image in images]
+    peaks = [_values(image, scene, np.array([offset]))[0] for image in images]
+    return levels[0] * all(
+        level > max(RIDGE_SHARE * peak, RIDGE_SNR) for level, peak in zip(levels, peaks, strict=True)
+    )
 
 
 def _values(image: np.ndarray, scene: Scene, offsets: np.ndarray) -> np.ndarray:

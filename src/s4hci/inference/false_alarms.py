@@ -14,8 +14,10 @@ from s4hci.inference.peaks import peak_heights
 DETECTION_LEVEL = 0.01
 LEAST_PROBABILITY = 1e-6  # no star's own data can vouch for less
 LINES = 0.1  # the share of the false alarms that goes to lines
-LOWEST = 2.0  # the significance from which peaks are counted
-HEAVINESS = np.linspace(0.002, 0.5, 40) ** 2  # the tails that are considered, as 1 over Student's freedom
+LOWEST = 2.0  # the significance below which peaks say nothing of the tail
+POOLED = 60  # of the null maps' highest peaks: enough to fix the tail, and so few that its far end counts
+HEAVINESS = np.linspace(0.002, 0.7, 50) ** 2  # the tails that are considered, as 1 over Student's freedom
+USUAL_HEAVINESS = 0.05  # the mean of an exponential prior, which matters only where the peaks are few
 _HEIGHTS = np.geomspace(1, 1e4, 500)
 
 
@@ -24,36 +26,42 @@ class Tail:
     """The peaks of a smooth random field whose values follow Student's law.
 
     Attributes:
-        count: Of the peaks above `LOWEST`, in one map.
+        lowest: The height from which peaks were counted.
+        count: Of those in one map.
         belief: The posterior probability of each `HEAVINESS`.
     """
 
+    lowest: float
     count: float
     belief: np.ndarray
 
     @classmethod
     def of(cls, maps: np.ndarray, where: np.ndarray) -> "Tail":
         """From the pooled peaks of (null, y, x) maps of significance. Maps that are alike count for less."""
-        heights = np.concatenate([peak_heights(image, where & (image > 0.8 * LOWEST)) for image in maps])
-        heights = heights[heights > LOWEST]
+        heights = np.sort(np.concatenate([peak_heights(image, where & (image > 1)) for image in maps]))
+
         values = maps[:, where].clip(-3, 3)
-        likeness = np.corrcoef(values).clip(0) if len(maps) > 1 else np.ones(1)
-        density = _log_share(heights) + np.log(_log_share(heights) - _log_share(heights * 1.001))
-        belief = special.softmax(density.sum(0) * len(maps) / np.sum(likeness**2))
-        DEBUG.append((heights, len(maps), np.sum(likeness**2) / len(maps)))
-        return cls((len(heights) + 1) / len(maps), belief)
+        values -= values.mean(1, keepdims=True)
+        values /= np.linalg.norm(values, axis=1, keepdims=True) + 1e-30
+        repeats = max(np.sum((values @ values.T).clip(0) ** 2) / len(maps), 1)
+
+        pooled = round(POOLED * repeats)
+        heights = heights[heights > LOWEST][-pooled:]
+        lowest = float(heights[0]) if len(heights) == pooled else LOWEST
+        shares, higher = _log_share(heights, lowest), _log_share(heights * 1.001, lowest)
+        belief = special.softmax(
+            np.sum(shares + np.log(shares - higher), 0) / repeats - HEAVINESS / USUAL_HEAVINESS
+        )
+        return cls(lowest, (len(heights) + 1) / len(maps), belief)
 
     def peaks(self, significance: Any) -> Any:
         """How many are higher. It is a mean over the tails that the data allow, so far out it is cautious."""
-        return self.count * np.exp(_log_share(np.maximum(significance, 1.5))) @ self.belief
+        return self.count * np.exp(_log_share(np.maximum(significance, 1.5), self.lowest)) @ self.belief
 
 
-DEBUG: list = []
-
-
-def _log_share(heights: Any) -> np.ndarray:
-    """(..., heaviness): of the peaks above `LOWEST`, those above these heights (Adler's Euler characteristic)."""
-    high, low = (gaussian_height(np.asarray(h, float)[..., None], 1 / HEAVINESS) for h in (heights, LOWEST))
+def _log_share(heights: Any, lowest: float) -> np.ndarray:
+    """(..., heaviness): of the peaks above `lowest`, those above these heights (Adler's Euler characteristic)."""
+    high, low = (gaussian_height(np.asarray(h, float)[..., None], 1 / HEAVINESS) for h in (heights, lowest))
     return np.log(high / low) - (high**2 - low**2) / 2
 
 

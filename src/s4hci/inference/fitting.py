@@ -9,12 +9,14 @@ from s4hci.companion import Source
 from s4hci.inference.equations import LONGEST_MOVE, Equations
 from s4hci.inference.fit import Fit
 from s4hci.inference.peaks import with_slopes
+from s4hci.inference.photometry import ABOVE_SPECKLES
 
 BENDING = 5.0  # sigmas left of a source, from which it bends the speckle model
 MODEL_ERROR = 0.003  # no model of a source is better than this, so neither need its fit be
-MOST_STEPS = 20
+PHOTOMETRY_ERROR = 0.2  # at worst, for a source far above the speckles
+MOST_STEPS = 12
+MOST_GROWTH = 0.5  # of a bright source, in one step
 STRIDES = (0.2, 2.5)
-import os
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,7 @@ class Estimate:
         template: The spectrum that it is drawn to.
         last: The step before, in contrast and in place, before it was multiplied by the `strides`.
         settled: Whether that step was small enough to be the last.
+        photometry: If it stands out of the raw speckles: what that gives, and its height over their scatter.
         held_out: Whether it is so bright that the model would learn even what a step leaves of it.
     """
 
@@ -35,6 +38,7 @@ class Estimate:
     strides: tuple[float, float] = (1.0, 1.0)
     settled: bool = False
     held_out: bool = False
+    photometry: tuple[Source, float] | None = None
 
     @property
     def snr(self) -> float:
@@ -42,6 +46,14 @@ class Estimate:
         return float(
             np.linalg.norm(self.equations.unknowns(self.source.contrast))
             * np.sign(self.template @ self.source.contrast)
+        )
+
+    @property
+    def raw_snr(self) -> float:
+        """Its height over the raw speckles, in Gaussian sigmas. Theirs is an exponential law."""
+        plain, height = self.photometry or (self.source, 0.0)
+        return float(
+            np.sqrt(2 * height * np.clip(self.source.contrast.mean() / (plain.contrast.mean() or 1), 0, 1))
         )
 
     def by_channel(self, fit: Fit) -> "Estimate":
@@ -65,12 +77,18 @@ class Estimate:
             pairs = (now, before), (np.array([move]), np.array([self.last[1]]))
             left = [np.vdot(b, a).real / (np.vdot(b, b).real or np.inf) for a, b in pairs]
             strides = tuple(np.clip(np.array(strides) / (1 - np.minimum(left, 0.5)), *STRIDES))
-        shift = strides[1] * move
+        shift, growth = strides[1] * move, strides[0] * contrast
+        growth /= max(1, np.linalg.norm(step) / (MOST_GROWTH * max(abs(self.snr), 1 / MODEL_ERROR)))
         source = replace(
             self.source,
             offset=self.source.offset + shift / max(1, abs(shift) / (LONGEST_MOVE * fwhm)),
-            contrast=self.source.contrast + strides[0] * contrast,
+            contrast=self.source.contrast + growth,
         )
+        if self.photometry:  # beside a mask the filter can be blind to a source that is plain to see
+            plain, height = self.photometry
+            error = np.linalg.norm(source.contrast - plain.contrast) / np.linalg.norm(plain.contrast)
+            if error > PHOTOMETRY_ERROR + ABOVE_SPECKLES / height:
+                return replace(self, source=plain, last=None, settled=True)
         return replace(
             self,
             source=source,
@@ -93,6 +111,7 @@ def fit_sources(
     equations' joint `matrix`, they stay as they are and the steps are Newton's.
     """
     estimates = [replace(estimate, last=None, strides=(1.0, 1.0)) for estimate in estimates]
+    history = []
     for count in range(MOST_STEPS):
         sources = [estimate.source for estimate in estimates]
         fit = fit.without([*sources, *held], (e.source for e in estimates if e.held_out and matrix is None))
@@ -106,17 +125,9 @@ def fit_sources(
         if matrix is not None:
             joint = np.linalg.solve(matrix, np.concatenate(steps))
             steps = np.split(joint, np.cumsum([len(step) for step in steps])[:-1])
-        if os.environ.get("V"):
-            print(
-                "  step",
-                [
-                    (
-                        f"{e.source.offset:.2f} c={e.source.contrast.mean():.3g} u={e.snr:.0f} s={np.linalg.norm(s):.1f} m={len(s)} {'H' * e.held_out}"
-                    )
-                    for e, s in zip(estimates, steps)
-                ][:1],
-                len(steps),
-            )
+        history.append(
+            (sum(step @ step / (1 + e.snr**2) for e, step in zip(estimates, steps, strict=True)), estimates)
+        )
         estimates = [
             e.stepped(step, tolerance, fit.scene.fwhm) for e, step in zip(estimates, steps, strict=True)
         ]
@@ -129,7 +140,9 @@ def fit_sources(
                 e if e.settled or e.held_out else replace(e, held_out=True, last=None, strides=(1.0, 1.0))
                 for e in estimates
             ]
-    if fit.held_out:
+    else:  # no point source fits well, and the steps may have wandered
+        estimates = min(history, key=lambda pair: pair[0])[1]
+    if fit.held_out or not all(estimate.settled for estimate in estimates):
         fit = fit.without([*(estimate.source for estimate in estimates), *held])
     return fit, estimates
 

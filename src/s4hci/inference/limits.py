@@ -46,7 +46,10 @@ class Sensitivity:
             chosen = _by_octaves(batches[turn], gains[turn] > batches[turn].at(frozen) / 2, OCTAVES[turn])
             probes = batches[turn][chosen]
             refit = SnrMaps(maps.fit.plus(probes.sources(PUT_BACK / gains[turn][chosen])), maps.templates)
-            return probes, probes.at(refit.snr - maps.snr) / PUT_BACK
+            gained = probes.at(refit.snr - maps.snr)
+            return probes, np.where(
+                gained > 1, gained, -1
+            ) / PUT_BACK  # any less is lost in the refit's noise
 
         bright, shares = zip(
             *counted(map(shown, range(len(OCTAVES))), len(OCTAVES), "Measuring the limits"), strict=True

@@ -9,12 +9,13 @@ import numpy as np
 from s4hci.companion import Template
 from s4hci.geometry import Rings
 from s4hci.inference.fit import MEAN_WIDTH, Fit
-from s4hci.inference.noise import Samples, local_excess, ring_moments, surrounding_power
+from s4hci.inference.noise import Samples, local_excess, ring_moments
 from s4hci.inference.tracks import Tracks
 from s4hci.prepare.images import grown, ratio
 from s4hci.prepare.zone import EDGE
 
 LEAST_VARIANCE = 0.05  # of its ring's mean: where the data give less, a map fades out
+OFF_FIELD = 0.1  # of the information further in
 NULL_DIRECTIONS = np.exp(1j * np.pi * np.array([1, 2 / 3, -2 / 3, 1 / 3, -1 / 3]))
 
 
@@ -67,7 +68,7 @@ class SnrMaps:
 
     def variance(self, weights: np.ndarray) -> np.ndarray:
         """To within a factor on each ring, the local variance of scores with these (map, bin) weights."""
-        return self._floored(self._on_sky(self._variance, weights**2) * self._level)
+        return self._on_sky(self._variance, weights**2) * self._level
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
         """Scores by channel, to scores by spectrum."""
@@ -80,37 +81,37 @@ class SnrMaps:
         maps = []
         for direction in NULL_DIRECTIONS:
             scores = tracks.on_sky(np.tensordot(weights, tracks.sum(terms, direction), 1))
-            variance = self._floored(self._on_sky(self._variance, weights**2, direction))
+            variance = self._on_sky(self._variance, weights**2, direction)
             maps.append(self._over_noise(scores, variance)[0])
         return np.array(maps)
 
     @cached_property
     def _normalised(self) -> tuple[np.ndarray, np.ndarray]:
         snr, sigma = self._over_noise(self.combine(self.fit.filter.scores), self.variance(self._weights))
-        if not self.lines.any():
-            return snr, sigma
-        # The other channels say little of the flaws in a line's own, so its surroundings must. Beside places
-        # that its channel does not see, they cannot.
-        scene, information = self.fit.scene, self.information[self.lines]
-        unseen = information <= LEAST_VARIANCE * self.fit.rings.maps(
-            self.fit.rings.mean(information, scene.fwhm)
-        )
-        factor = np.sqrt(np.maximum(surrounding_power(snr[self.lines], scene), 1))
-        factor[grown(unseen & scene.searched, 2 * round(EDGE * scene.fwhm) + 1)] /= LEAST_VARIANCE
-        snr[self.lines] /= factor
-        sigma[self.lines] *= factor
+        if self.lines.any():
+            fading = np.where(self._off_field(), LEAST_VARIANCE, 1)
+            snr[self.lines] *= fading
+            sigma[self.lines] /= fading
         return snr, sigma
+
+    def _off_field(self) -> np.ndarray:
+        """(line, y, x): near the edges of a line's own channel. Other templates can lean on other channels.
+
+        Information grows outward as the speckles fade, so a fall to a small part of it marks an edge.
+        """
+        scene, rings, information = self.fit.scene, self.fit.rings, self.information[self.lines]
+        usual = rings.maps(np.maximum.accumulate(rings.mean(information, scene.fwhm), -1))
+        unseen = scene.searched & (information <= OFF_FIELD * usual)
+        return grown(unseen, 2 * round(EDGE * scene.fwhm) + 1)
 
     def _over_noise(self, scores: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The S/N and the noise. The local variance needs a factor on each ring, as the terms are correlated."""
-        local = np.sqrt(variance)
-        scores = ratio(scores, local)
-        mean, sigma = ring_moments(scores, self.fit)
-        return (scores - mean) / sigma, sigma * local
-
-    def _floored(self, variance: np.ndarray) -> np.ndarray:
         rings = self.fit.rings
-        return np.maximum(variance, LEAST_VARIANCE * rings.maps(rings.mean(variance, MEAN_WIDTH)))
+        least = LEAST_VARIANCE * rings.maps(rings.mean(variance, self.fit.scene.fwhm / 2))
+        local = np.sqrt(np.maximum(variance, least))
+        scores = ratio(scores, local)
+        mean, sigma = ring_moments(scores, self.fit, variance > least)
+        return (scores - mean) / sigma, sigma * local
 
     def _on_sky(self, maps: np.ndarray, weights: np.ndarray, direction: complex = 1) -> np.ndarray:
         """Positive (bin, radius, angle) maps of the detector, averaged along each track and added by weight."""

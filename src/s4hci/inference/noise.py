@@ -1,26 +1,22 @@
 """The noise of the scores: from place to place on the detector, and against separation in a map."""
 
-import os
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import ndimage, special
 
-from s4hci.geometry import Rings, profile_at
+from s4hci.geometry import Rings, local_line, profile_at
 from s4hci.inference.fit import MEAN_WIDTH, Fit
 from s4hci.inference.peaks import gradient
 from s4hci.prepare.images import ratio
-from s4hci.prepare.scene import Scene
 
-K = lambda name, default: float(os.environ.get(name, default))
-
-LOCAL = K("LOCAL", 0.7)  # resolution elements, over which the terms' scatter is averaged
-RING_TERMS = K("N0", 8)  # as many terms as the ring's scatter is worth, beside a place's own
-WIDTH = K("WIDTH", 1.0)  # resolution elements of separation, over which a map's variance is averaged
-SURROUNDINGS = (0.7, 2.5)  # resolution elements: the half-widths of the squares between which they lie
+LOCAL = 0.7  # resolution elements, over which the terms' scatter is averaged
+RING_TERMS = 8  # as many terms as the ring's scatter is worth, beside a place's own
+WIDTH = 1.0  # resolution elements of separation, over which a map's variance is averaged
 CLIP = 2.2  # sigmas at which values are clipped, so that a source not yet found hardly counts
-_CLIPPED_VARIANCE = (
+_CLIPPED_VARIANCE = float(
     special.erf(CLIP / 2**0.5)
     - CLIP * (2 / np.pi) ** 0.5 * np.exp(-(CLIP**2) / 2)
     + CLIP**2 * special.erfc(CLIP / 2**0.5)
@@ -44,19 +40,9 @@ def local_excess(fit: Fit) -> np.ndarray:
     seen = (power > 0) & (expected > 0.1 * np.median(expected[searched]))
     excess = np.divide(power, expected, np.ones_like(power), where=seen)
     rings = Rings(scene.separation, searched & seen if (searched & seen).any() else searched)
-    level = np.exp(rings.maps(rings.trend(np.log(excess)[None], rings.line(WIDTH * scene.fwhm))))[0]
+    level = np.exp(rings.maps(rings.trend(np.log(excess)[None], WIDTH * scene.fwhm)))[0]
     count = np.count_nonzero(terms.scores.any((2, 3)))
     return level + seen * (excess - level) * (count / (count + RING_TERMS))
-
-
-def surrounding_power(snr: np.ndarray, scene: Scene) -> np.ndarray:
-    """The mean square of (map, y, x) about each place, without the peak that a source would have there."""
-    sides = 2 * np.rint(np.multiply(SURROUNDINGS, scene.fwhm)).astype(int) + 1
-    values = np.concatenate([snr**2 * scene.searched, scene.searched[None]], dtype="f4")
-    inner, outer = (
-        ndimage.uniform_filter(values, side, mode="constant", axes=(1, 2)) * int(side) ** 2 for side in sides
-    )
-    return (outer[:-1] - inner[:-1]) / np.maximum(outer[-1] - inner[-1], 1)
 
 
 def gaussian_height(height: Any, freedom: Any) -> Any:
@@ -73,21 +59,19 @@ def _wallace(freedom: Any) -> Any:
     return (8 * freedom + 1) / (8 * freedom + 3)
 
 
-def ring_moments(maps: np.ndarray, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-    """(map, y, x): the clipped mean and deviation of the empty pixels at each separation."""
-    rings = fit.rings
-    line, size = rings.line(WIDTH * fit.scene.fwhm), np.abs(maps)
-    log_sigma = (
-        rings.trend(np.log(size + (1e-6 * size.mean((1, 2), keepdims=True) + 1e-30)), line) + _MEAN_LOG
-    )
+def ring_moments(maps: np.ndarray, fit: Fit, seen: Any = True) -> tuple[np.ndarray, np.ndarray]:
+    """(map, y, x): the clipped mean and deviation of the empty pixels that are `seen` at each separation."""
+    rings, seen = fit.rings, (seen & (maps != 0)).astype("f4")
+    trend = partial(rings.trend, width=WIDTH * fit.scene.fwhm, counts=rings.sums(seen))
+    log_sigma = (trend(np.log(np.abs(maps) + 1e-30) * seen) + _MEAN_LOG).clip(-80, 80)
     mean, centred = np.zeros_like(log_sigma), maps
     for _ in range(3):
         sigma = rings.maps(np.exp(log_sigma))
-        clipped = np.clip(centred / sigma, -CLIP, CLIP)
-        mean += rings.mean(clipped * sigma, MEAN_WIDTH)
+        clipped = np.clip(centred, -CLIP * sigma, CLIP * sigma) * seen
+        mean += rings.mean(clipped, MEAN_WIDTH)
         centred = maps - rings.maps(mean)
-        log_sigma += 0.6 * (rings.trend(clipped**2, line) / _CLIPPED_VARIANCE - 1).clip(-0.7, 1)
-    return maps - centred, rings.maps(np.exp(log_sigma))
+        log_sigma += 0.6 * trend((clipped / sigma) ** 2 / _CLIPPED_VARIANCE - seen).clip(-0.7, 1)
+    return (maps - centred) * seen, rings.maps(np.exp(log_sigma))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,11 +95,11 @@ class Samples:
         roughness = rings.mean(np.stack([slope.real, slope.imag]) ** 2, 3 * fwhm).clip(0.1 / fwhm**2)
         # A smooth Gaussian field has one independent square in each area of pi over its mean roughness.
         area = np.maximum(np.pi / np.sqrt(roughness.prod(0)), 1)
-        pixels = 1 / (rings.line(WIDTH * fwhm) ** 2 @ rings.counts)
+        pixels = 1 / (local_line(rings.radii, rings.radii, WIDTH * fwhm, rings.counts) ** 2 @ rings.counts)
         elements = np.maximum(rings.counts / np.sqrt(2 * np.pi / roughness[1]), 2)
         return cls(
             roughness,
-            K("NU", 1) * np.maximum(_EFFICIENCY * pixels / area, 2),
+            np.maximum(_EFFICIENCY * pixels / area, 2),
             elements,
         )
 

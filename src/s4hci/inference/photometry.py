@@ -16,8 +16,8 @@ ABOVE_SPECKLES = 12.0  # deviations: speckles are exponential, and one in 100,00
 EXPOSURES = 3
 
 
-def bright_sources(fit: Fit) -> list[Source]:
-    """What stands out of the raw speckles in most exposures, brightest first. The model is not fitted."""
+def bright_sources(fit: Fit) -> list[tuple[Source, float]]:
+    """What stands out of the raw speckles in most exposures, and by how many deviations. The model is not fitted."""
     scene, obs = fit.scene, fit.scene.obs
     exposures = (fullest := scene.fullest())[spread(len(fullest), EXPOSURES)].tolist()
 
@@ -31,17 +31,20 @@ def bright_sources(fit: Fit) -> list[Source]:
     held = radii[fit.rings.counts > 0]
     image -= fit.rings.maps(np.interp(radii, held, ndimage.median(image[0], rings, held))[None])
     mean, sigma = ring_moments(image, fit)
-    found: list[tuple[complex, float]] = []
+    found: list[tuple[complex, float, float]] = []
     for row, column in zip(
         *local_maxima(image[0], scene.searched & (image - mean > ABOVE_SPECKLES * sigma)[0]), strict=True
     ):
         x, y, height = summit(image[0], column, row)
         offset = complex(x, y) - complex(*obs.center)
         # It must top the diffraction rings of brighter ones, generously reckoned.
-        if all(height > peak / 2 / (1 + abs(offset - other) / scene.fwhm) ** 2 for other, peak in found):
-            found.append((offset, height))
+        if all(height > peak / 2 / (1 + abs(offset - other) / scene.fwhm) ** 2 for other, peak, _ in found):
+            found.append((offset, height, float(sigma[0, row, column])))
+    contrasts = [np.median([_contrast(scene, n, offset) for n in exposures], 0) for offset, *_ in found]
     return [
-        Source(offset, np.median([_contrast(scene, n, offset) for n in exposures], 0)) for offset, _ in found
+        (Source(at, c), height / noise)
+        for (at, height, noise), c in zip(found, contrasts, strict=True)
+        if c.mean() > 0
     ]
 
 

@@ -12,14 +12,13 @@ from s4hci.inference.explanations import in_half_the_exposures, ridge_level
 from s4hci.inference.false_alarms import DETECTION_LEVEL, FalseAlarms
 from s4hci.inference.fit import Fit
 from s4hci.inference.maps import SnrMaps
-from s4hci.inference.noise import K
 from s4hci.inference.sources import PSF_ERROR, Residual, take_out_sources
 from s4hci.models.protocol import Model
 from s4hci.prepare.scene import Scene
 
 LISTED = 10  # the fewest peaks of the residual that are listed
 QUIET = 1.1  # the most that sources may raise the noise where its tail is measured
-PUT_BACK = K("PUT", 7.0)  # the frozen filter's S/N for a source at about the threshold
+PUT_BACK = 7.0  # the frozen filter's S/N for a source at about the threshold
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,23 +113,26 @@ def search(method: Model, fitter: Model, scene: Scene, templates: Sequence[Templ
     if method != fitter:
         residual = Residual.of(Fit(method, scene, fit.sources), templates)
     maps, excess = residual.maps, residual.excess
-    heights, snr = _put_back(residual, taken)
+    heights, snr, evened = _put_back(residual, taken)
+    for height, estimate in zip(heights, points, strict=True):
+        best = residual.best_spectrum(estimate.source)
+        height[best] = max(
+            height[best], estimate.raw_snr
+        )  # what is left of so bright a source may swamp the maps
     alarms = FalseAlarms.of(maps, maps.fit.empty & (excess <= max(QUIET, np.median(excess[scene.searched]))))
     found = Search(residual, fitter, alarms, snr, excess)
 
     peaks = [(estimate.source, height) for estimate, height in zip(points, heights, strict=True)]
-    best = found.significance(maps.snr / excess, scene.separation, maps.lines[:, None, None])
-    count = LISTED + int(np.count_nonzero(best.max(0)[scene.searched] > alarms.threshold()))
-    others = islice(residual.peaks(best, avoid=[source.offset for source in fit.sources]), count)
+    sigmas = found.significance(maps.snr / excess, scene.separation, maps.lines[:, None, None])
+    count = LISTED + int(np.count_nonzero(sigmas.max(0)[scene.searched] > alarms.threshold()))
+    others = islice(residual.peaks(sigmas, avoid=[source.offset for source in fit.sources]), count)
     peaks += [(source, fit.read(maps.snr, source.offset)) for source, *_ in others]
 
-    # The sky without side lobes, as CLEAN restores it.
-    restored = maps.snr[maps.lines == maps.lines.all()].max(0) * scene.searched / excess
-    for source, height in peaks[: len(points)]:
-        restored = restored + height.max() * _beam(scene, source.offset, 1)
+    # A bright source's side lobes are ridges too, but not once all sources are evened out.
+    images = [image[maps.lines == maps.lines.all()].max(0) * scene.searched for image in (snr, evened)]
     candidates, clumps, raised = [], [], excess
     for index, (source, height) in enumerate(peaks):
-        level = ridge_level(restored, scene, source.offset, height.max())
+        level = ridge_level(images, scene, source.offset)
         if level and index < len(points):
             clumps.append(source)
             raised = np.maximum(raised, np.hypot(1, level * _beam(scene, source.offset, 3)))
@@ -148,8 +150,8 @@ def search(method: Model, fitter: Model, scene: Scene, templates: Sequence[Templ
     )
 
 
-def _put_back(residual: Residual, sources: list[Source]) -> tuple[np.ndarray, np.ndarray]:
-    """The S/N of sources that were taken out, as (source, spectrum); and the maps with them in.
+def _put_back(residual: Residual, sources: list[Source]) -> tuple[np.ndarray, ...]:
+    """The (source, spectrum) S/N of sources that were taken out; and the maps with them in, whole and evened out.
 
     A peak of a null map bends the fit and so hides part of itself. A source must be judged in the same way, so
     each is put back, up to the brightness at which that matters, and the model is refitted. Beyond that
@@ -157,7 +159,7 @@ def _put_back(residual: Residual, sources: list[Source]) -> tuple[np.ndarray, np
     """
     maps, fit, image = residual.maps, residual.maps.fit, residual.image
     if not sources:
-        return np.zeros((0, len(maps.spectra))), maps.snr
+        return np.zeros((0, len(maps.spectra))), maps.snr, maps.snr
     best = [residual.best_spectrum(source) for source in sources]
     shares = PUT_BACK / np.maximum([residual.snr(source) for source in sources], PUT_BACK)
     refit = SnrMaps(
@@ -171,7 +173,7 @@ def _put_back(residual: Residual, sources: list[Source]) -> tuple[np.ndarray, np
     own = np.arange(len(sources)), best
     factors = (gained[own] / np.maximum(light[own], 1)).clip(0.1, 2)
     nearest = np.argmin([np.abs(fit.scene.offsets - source.offset) for source in sources], 0)
-    return left + gained, maps.snr + factors[nearest].astype("f4") * image
+    return left + gained, maps.snr + factors[nearest].astype("f4") * image, refit.snr
 
 
 def _beam(scene: Scene, offset: complex, width: float) -> np.ndarray:

@@ -4,7 +4,6 @@ A source left in the data teaches the model to subtract sources, itself among th
 noise of its ring, and its side lobes look like further sources.
 """
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +13,7 @@ from scipy import ndimage
 
 from s4hci.companion import Source, Template
 from s4hci.inference.equations import Equations
-from s4hci.inference.explanations import explained
+from s4hci.inference.explanations import explained, wins
 from s4hci.inference.fit import Fit
 from s4hci.inference.fitting import Estimate, fit_sources
 from s4hci.inference.maps import SnrMaps
@@ -25,8 +24,8 @@ from s4hci.prepare.images import ratio
 
 CHANCE = 0.05  # that Gaussian noise puts a peak high enough to be taken out
 SIDE_LOBE = 0.5  # of the highest peak: lower ones wait until that is out
+LOBES = 3.0  # resolution elements, within which a source has its deepest side lobes
 SETTLED = 2.5  # sigmas of a source that may stay in the data
-DARK = 1.5  # times as high must a dark peak be: it matters only through its bright side lobes
 MOST_ROUNDS = 10
 PSF_ERROR = 0.2  # of a source's image in the maps: what a PSF and a flat field that are not quite right leave
 BRIGHT = 60.0  # the S/N from which a first guess is too far out for the model not to learn the rest
@@ -115,9 +114,12 @@ class Residual:
 
 def take_out_sources(fit: Fit, templates: Sequence[Template]) -> Residual:
     """Accept the peaks that stand out, fit all that were accepted together, and repeat."""
-    bright, tried = bright_sources(fit), list[complex]()
+    plain, tried = bright_sources(fit), list[complex]()
+    bright = [source for source, _ in plain]
     residual = Residual.of(fit.without(bright, bright), templates)
     fresh = _estimates(residual, residual.maps.fit.plus(bright), bright, True) if bright else []
+    heights = {source.offset: height for source, height in plain}
+    fresh = [replace(e, held_out=True, photometry=(e.source, heights[e.source.offset])) for e in fresh]
     for _ in range(MOST_ROUNDS):
         if not (fresh := fresh or _new_sources(residual, tried)):
             break
@@ -126,7 +128,7 @@ def take_out_sources(fit: Fit, templates: Sequence[Template]) -> Residual:
         tried += [estimate.source.offset for estimate in estimates if estimate not in kept]
         if len(kept) < len(estimates):
             fit, kept = fit_sources(fit, kept, SETTLED)
-        if any(estimate.equations.prior.any() for estimate in kept):
+        if any(abs(estimate.snr) > 2 * BENT for estimate in kept):
             residual = Residual.of(fit, templates, kept)
         else:  # faint sources hardly change the response
             residual = Residual(SnrMaps(fit, templates), residual.response, kept)
@@ -135,19 +137,37 @@ def take_out_sources(fit: Fit, templates: Sequence[Template]) -> Residual:
 
 
 def _new_sources(residual: Residual, tried: list[complex]) -> list[Estimate]:
-    fit = residual.maps.fit
+    """The peaks of one sign that are too high to be noise, or the side lobes of the strongest."""
+    fit, excess = residual.maps.fit, residual.excess
     known = [source.offset for source in fit.sources] + tried
-    peaks = _strongest(residual, residual.excess, known)
-    if bent := [source for source, _, snr in peaks if snr > BENT]:
-        unbent = Residual.of(fit.without(fit.sources, bent), residual.maps.templates)
-        peaks, residual = _strongest(unbent, residual.excess, known), unbent
-    return _estimates(residual, residual.maps.fit, [source for source, *_ in peaks], bool(bent))
+    bright, dark = _strongest(residual, excess, known)
+    if bent := [source for source, _, snr in bright + dark if snr > BENT]:
+        residual = Residual.of(fit.without(fit.sources, bent), residual.maps.templates)
+        bright, dark = _strongest(residual, excess, known)
+    sources = [source for source, *_ in bright]
+    if dark:  # each may be the side lobe of the brightest place near it, or the other way round
+        rivals = [_brightest_near(residual, source, known) for source, *_ in dark]
+        pairs = [(source, rival) for (source, *_), rival in zip(dark, rivals, strict=True)]
+        verdicts = wins(
+            residual.maps.fit, [(source, rival or source * 0) for source, rival in pairs], residual.variance
+        )
+        winners = [source for (source, _), verdict in zip(pairs, verdicts, strict=True) if verdict]
+        sources = winners or sources or [rival for rival in rivals[:1] if rival]
+    return _estimates(residual, residual.maps.fit, sources, bool(bent))
+
+
+def _brightest_near(residual: Residual, source: Source, known: list[complex]) -> Source | None:
+    scene, maps = residual.maps.fit.scene, residual.maps
+    near = np.abs(scene.offsets - source.offset) < LOBES * scene.fwhm
+    return next(
+        (peak for peak, *_ in residual.peaks(maps.snr * near * ~maps.lines[:, None, None], 1, known)), None
+    )
 
 
 def _strongest(
     residual: Residual, excess: np.ndarray, known: list[complex]
-) -> list[tuple[Source, int, float]]:
-    """The peaks of the same sign as the strongest, which are too high to be noise or its side lobes."""
+) -> list[list[tuple[Source, int, float]]]:
+    """The bright peaks and the dark."""
     maps, scene = residual.maps, residual.maps.fit.scene
     trials = scene.searched.sum() / scene.fwhm**2 * np.bincount(maps.lines)[maps.lines.astype(int)]
     least = np.sqrt(2 * np.log(np.maximum(trials, 100) / CHANCE)).astype("f4")[:, None, None]
@@ -155,14 +175,12 @@ def _strongest(
     for offset in known:
         clear &= np.abs(scene.offsets - offset) > scene.fwhm
     snr = maps.snr * (clear / excess).astype("f4")
-    snr *= (snr > least) | (snr < -DARK * least) & ~maps.lines[
-        :, None, None
-    ]  # dark lines are the lines' null
-    sign = 1 if snr.max() >= -snr.min() else -1
-    snr *= sign
-    if os.environ.get("V"):
-        print("round", sign, snr.max(), least.ravel()[[0, -1]])
-    return list(residual.peaks(snr * (snr > SIDE_LOBE * snr.max()), sign, known))
+    snr *= (snr > 0) | ~maps.lines[:, None, None]  # dark lines are the lines' null map
+    # A dark peak matters only through its bright side lobes.
+    if not np.any((snr > least) | (SIDE_LOBE * snr < -least)):
+        return [[], []]
+    snr *= np.abs(snr) > np.maximum(least, SIDE_LOBE * np.abs(snr).max())
+    return [list(residual.peaks(sign * snr, sign, known)) for sign in (1, -1)]
 
 
 def _estimates(residual: Residual, fit: Fit, sources: list[Source], bent: bool) -> list[Estimate]:

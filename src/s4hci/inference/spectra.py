@@ -103,7 +103,7 @@ def _fit(
     variance = SnrMaps(fit, search.maps.templates).variance(np.eye(len(fit.scores), dtype="f4"))
     typical = fit.rings.maps(fit.rings.mean(variance, fit.scene.fwhm))
     for index, (estimate, free) in enumerate(zip(estimates, moves, strict=True)):
-        seen = fit.read(ratio(variance, typical), estimate.source.offset) > 1.2 * LEAST_VARIANCE
+        seen = fit.read(ratio(variance, typical), estimate.source.offset) > LEAST_VARIANCE
         equations = Equations.of_channels(fit, estimate.source, residual.variance, None, free, seen)
         if not equations.live.any():
             raise _no_information(fit.scene, estimate.source)
@@ -112,7 +112,10 @@ def _fit(
     matrix = refit_jacobian(fit, fit.sources[: len(own)], own)
     fit, estimates = fit_sources(fit, estimates, TOLERANCE, held, matrix)
 
-    rings = [Ring.at(fit, variance, estimate.source.offset) for estimate in estimates]
+    rings = [
+        Ring.at(fit, np.maximum(variance, LEAST_VARIANCE * typical), estimate.source.offset)
+        for estimate in estimates
+    ]
     covariance = speckle_covariance(matrix, own, rings)
     blocks = np.split(np.arange(len(matrix)), np.cumsum([equations.size for equations in own])[:-1])
     return fit, [

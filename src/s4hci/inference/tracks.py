@@ -21,7 +21,7 @@ class Tracks:
 
     Attributes:
         sample: From the detector to the grid.
-        on_sky: From the grid, at the field's mean angle, to the sky.
+        on_sky: From the grid, at the middle group's angle, to the sky.
         turns: Of each group from that angle, in steps of the grid.
         growths: Of the speckles in each bin, in the same steps.
     """
@@ -36,13 +36,15 @@ class Tracks:
         if (key := (cls, terms.angles.tobytes(), len(terms.shares))) not in scene.memo:
             inner, outer = scene.separations
             count = int(2 * np.pi * outer * SAMPLING / scene.fwhm) + 1
-            step, middle = 2 * np.pi / count, terms.angles.mean()
+            step, middle = 2 * np.pi / count, terms.angles[len(terms.angles) // 2]
             logs = np.arange(np.log(inner) - 2 * step, np.log(outer) + 3 * step, step)
             sample = polar(scene.searched.shape, scene.obs.center, np.exp(logs), step * np.arange(count))
             places = to_detector(scene.offsets, middle, scene.obs.mirror)
             rows = ((np.log(np.maximum(scene.separation, 1)) - logs[0]) / step).clip(1, len(logs) - 2)
             on_sky = Sampler.at(np.angle(places) / step, rows, sample.target, wrap=True)
-            growths = np.log(terms.shares @ scene.resolution / scene.fwhm)
+            # The middle group and bin stay in place, so that no null track leaves the field altogether.
+            sizes = terms.shares @ scene.resolution
+            growths = np.log(sizes / sizes[len(sizes) // 2])
             scene.memo[key] = cls(sample, on_sky, np.radians(terms.angles - middle) / step, growths / step)
         return scene.memo[key]
 

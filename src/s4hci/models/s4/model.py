@@ -31,6 +31,11 @@ class RingMaps(NamedTuple):
     residual: np.ndarray  # (angle, channel)
     model: np.ndarray  # (channel, dimension): what the whole ring's components leave of the companion model
 
+    @property
+    def scores(self) -> np.ndarray:
+        """(angle, channel)."""
+        return self.terms.sum(1)
+
 
 class RingFit(NamedTuple):
     maps: dict[int, RingMaps]
@@ -154,7 +159,7 @@ class S4Filter:
     @cached_property
     def scores(self) -> np.ndarray:
         """(channel, y, x): the terms of equation 1, for a companion model of unit contrast."""
-        return self._to_map([maps.terms.sum(1).T for maps in self._maps])
+        return self._to_map([maps.scores.T for maps in self._maps])
 
     @cached_property
     def terms(self) -> Terms:

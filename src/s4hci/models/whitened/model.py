@@ -1,12 +1,12 @@
 """WhitenedS4, and its filter."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import ClassVar
+from functools import cached_property, wraps
+from typing import Any, ClassVar
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, is_numpy_array
 
 from s4hci.companion import DEFAULT_BANK, Source
 from s4hci.compute import Array, current, each, to_host, using
@@ -44,6 +44,18 @@ class WhitenedS4:
         zones, sums = map(list, zip(*each(in_zone, plan.zones, "Whitening the speckles"), strict=True))
         scores = bins.spread(matcher.scores(plan.from_zones([values[:, :, 0, :] for values in sums])))
         return WhitenedFilter(scene, bins, plan, matcher, zones, sums, scores)
+
+
+def _on_its_device(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A filter's arrays stay where it was fitted, whichever device the caller is using."""
+
+    @wraps(method)
+    def there(self: "WhitenedFilter", *arguments: Any) -> Any:
+        transfer = self.matcher.transfer
+        with using(device="cpu" if is_numpy_array(transfer) else array_namespace(transfer)):
+            return method(self, *arguments)
+
+    return there
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +96,11 @@ class WhitenedFilter:
             np.array(scores), information.clip(0) * len(plan.stacks), angles, exposures, self.bins.shares
         )
 
+    @_on_its_device
     def apply(self, sources: Sequence[Source]) -> np.ndarray:
         return self._scores(self._light(self.bins.binned(sources)), self._near(sources))
 
+    @_on_its_device
     def alternating(self) -> np.ndarray | None:
         stack, *others = self.plan.stacks
         if others or len(stack.exposures) < 2:
@@ -100,6 +114,7 @@ class WhitenedFilter:
         even, odd = (half.image(self.bins.scene, self.plan.patch) for half in halves)
         return self._scores(self.plan.cube(lambda _: (even - odd) / 2), self.zones)
 
+    @_on_its_device
     def evidence(self, sources: Sequence[Source]) -> list[tuple[np.ndarray, np.ndarray]]:
         cube, zones = self.plan.data(self.scene), self._near(sources)
         xp = array_namespace(cube)
@@ -117,11 +132,13 @@ class WhitenedFilter:
 
         return [of(source) for source in sources]
 
+    @_on_its_device
     def jacobian(self, source: Source) -> np.ndarray:
         unit = self._unit(source)
         parts = each(lambda zone: to_host(zone.jacobian(unit)).astype(float), self._near([source]))
         return self.bins.shares.T @ sum(parts, np.zeros((len(self.bins.shares),) * 2)) @ self.bins.shares
 
+    @_on_its_device
     def residual(self) -> np.ndarray:
         plan, matcher, cube = self.plan, self.matcher, self.plan.data(self.scene)
         sums = each(lambda zone: zone.residual(zone.of_data(cube)), self.zones)

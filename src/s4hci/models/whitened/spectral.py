@@ -91,7 +91,11 @@ class Flow:
             return None
         modes = spectral_modes(values[:, ::3, ...])[1]
         brightness = xp.permute_dims(times(values, modes[:, :1])[..., 0], (2, 0, 1))
-        predictors = _orthonormal(_surroundings(brightness - xp.mean(brightness, axis=0)))
+        brightness -= xp.mean(brightness, axis=0)
+        # A frame that is unlike the others would be fitted by itself alone, and lose its companions' colour.
+        power = xp.mean(brightness**2, axis=(1, 2), keepdims=True) + 1e-30
+        usual = 2 * xp.sort(power, axis=0)[frames // 2, ...]
+        predictors = _orthonormal(_surroundings(brightness * (usual / xp.maximum(power, usual))))
         colours = xp.asarray(modes[:, 1 : 1 + min(FLOW_MODES, channels // 2)], copy=True)
         return cls(colours, xp.stack([xp.permute_dims(p, (1, 2, 0)) for p in predictors], axis=2))
 
