@@ -1,6 +1,6 @@
 """How often empty simulated stars give a candidate below each false-alarm probability.
 
-python benchmarks/false_alarms.py [--stars 30] [--first-seed 1000]
+python benchmarks/false_alarms.py [--stars 80] [--first-seed 1000]
 """
 
 import argparse
@@ -11,26 +11,31 @@ import s4hci
 
 LEVELS = (0.5, 0.1, 0.01)
 SKIES = {
-    "p1640": ("p1640", {}),
-    "p1640, 5 exposures": ("p1640", {"exposures": 5}),
-    "gpi": ("gpi", {"size": 101, "exposures": 12}),
-    "gpi, one channel": ("gpi", {"size": 81, "exposures": 30, "channels": 1, "rotation": 40}),
-    "sphere": ("sphere", {"size": 121, "exposures": 10}),
-    "charis": ("charis", {"size": 101, "exposures": 8}),
-    "charis, one exposure": ("charis", {"size": 141, "exposures": 1}),
-    "p1640, four channels": ("p1640", {"exposures": 4, "channels": 4}),
-    "sphere, two channels": ("sphere", {"size": 101, "wavelengths": [2.11, 2.25], "rotation": 20}),
-    "gpi, one channel, 15 deg": ("gpi", {"size": 81, "exposures": 10, "channels": 1, "rotation": 15}),
-    "p1640, references": ("p1640", {"size": 81, "exposures": 3, "shared": 0.8}),
-    "gpi, one channel, references": ("gpi", {"size": 81, "channels": 1, "rotation": 0, "shared": 0.8}),
+    "p1640": ("p1640", {"exposures": 5, "channels": 16}),
+    "gpi": ("gpi", {"exposures": 8, "channels": 12}),
+    "sphere": ("sphere", {"size": 101, "exposures": 8, "channels": 16}),
+    "charis": ("charis", {"exposures": 6, "channels": 12}),
+    "charis, one exposure": ("charis", {"exposures": 1}),
+    "one channel, 40 deg": ("gpi", {"exposures": 20, "channels": 1, "rotation": 40}),
+    "one channel, 15 deg": ("sphere", {"size": 101, "exposures": 12, "channels": 1, "rotation": 15}),
+    "one channel, two rolls": ("gpi", {"exposures": 2, "channels": 1, "rotation": 12}),
+    "two channels, 50 deg": ("p1640", {"size": 71, "exposures": 8, "channels": 2, "rotation": 50}),
+    "dual band, 20 deg": (
+        "sphere",
+        {"size": 101, "exposures": 10, "wavelengths": [1.59, 1.67], "rotation": 20},
+    ),
+    "four channels, no rotation": ("sphere", {"size": 101, "exposures": 3, "channels": 4, "rotation": 0}),
+    "p1640, references": ("p1640", {"size": 71, "exposures": 3, "channels": 8, "shared": 0.8}),
+    "one channel, references": ("sphere", {"exposures": 3, "channels": 1, "rotation": 0, "shared": 0.8}),
 }
-REFERENCES = 6  # where the stars share their aberrations
+REFERENCES = 4  # where the stars share their aberrations
 
 
 def least_probability(preset, settings, seed):
     seeds = [seed + 10_000 * n for n in range(1 + REFERENCES * ("shared" in settings))]
+    settings = {"size": 81, "spots": False} | settings
     star, *others = (s4hci.simulate(preset, n, instrument_seed=seed, **settings) for n in seeds)
-    return s4hci.detect(star, references=others).candidates["false_alarm_probability"].min()
+    return s4hci.detect(star, references=others, threads=1).candidates["false_alarm_probability"].min()
 
 
 def row(name, chances):
@@ -40,7 +45,7 @@ def row(name, chances):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stars", type=int, default=30, help="of each kind")
+    parser.add_argument("--stars", type=int, default=80, help="of each kind")
     parser.add_argument("--first-seed", type=int, default=1000)
     arguments = parser.parse_args()
     print(f"{'':30} stars" + "".join(f"{f'< {level}':>10}" for level in LEVELS))

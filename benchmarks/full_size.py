@@ -10,10 +10,12 @@ import time
 
 import numpy as np
 import psutil
-from s4hci.detection import Look
 
 import s4hci
+from s4hci.companion import template
 from s4hci.compute import threads_in_use, using
+from s4hci.inference.fit import Fit
+from s4hci.inference.maps import SnrMaps
 from s4hci.pipeline.memory import Job
 from s4hci.prepare import prepare
 
@@ -49,7 +51,7 @@ def timed(function):
 
 def one_map(scene, device):
     with using(device=device):
-        return Look.at(s4hci.WhitenedS4(), scene, np.ones((1, len(scene.resolution)))).snr[0]
+        return SnrMaps(Fit(s4hci.WhitenedS4(), scene), [template("flat", scene.obs)]).snr[0]
 
 
 def measure(size, exposures, device):

@@ -39,7 +39,7 @@ def outcome(found, companion):
     offset = from_polar(companion.separation, companion.position_angle)
     x, y = found.center + (offset.real, offset.imag)
     snr = values_at(found.search.snr[found.templates.index(companion.spectrum)], x, y)
-    there = found.search.noise.significance(snr, companion.separation)
+    there = found.search.significance(snr, companion.separation, line=False)
     near = found.candidates[np.hypot(found.candidates["x"] - x, found.candidates["y"] - y) < found.fwhm]
     peak = near["significance"].max() if len(near) else there
     return companion.separation, float(there), float(peak), bool(near["detected"].any())

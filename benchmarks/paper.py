@@ -11,12 +11,13 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from s4hci.detection import Look
 
 import s4hci
 from s4hci.companion import template
 from s4hci.compute import using
 from s4hci.geometry import from_polar, to_polar
+from s4hci.inference.fit import Fit
+from s4hci.inference.noise import ring_moments
 from s4hci.measure import paper
 from s4hci.prepare import prepare
 
@@ -45,10 +46,17 @@ def scene():
     return prepare(star(5), SEARCH)
 
 
-def look_at(model, scene):
-    """S4 searches with the paper's white companion, and the others with a flat contrast."""
-    spectrum = template("white" if isinstance(model, s4hci.S4) else "flat", scene.obs)
-    return Look.at(model, scene, spectrum.contrast[None])
+def scores(model, fitted):
+    """(1, y, x). S4 searches with the paper's white companion, and the others with a flat contrast."""
+    spectrum = template("white" if isinstance(model, s4hci.S4) else "flat", star(5))
+    return np.tensordot(spectrum.contrast[None], fitted.scores, 1)
+
+
+def ring_snr(model, scene):
+    """(y, x): over the noise of the whole ring, as the paper has it."""
+    fit = Fit(model, scene)
+    mean, sigma = ring_moments(image := scores(model, fit.filter), fit)
+    return ((image - mean) / sigma)[0]
 
 
 @cache
@@ -60,10 +68,11 @@ def source(place, share):
 
 
 @cache
-def empty_looks(model):
-    """The star without companions, for each of the model's numbers of components."""
-    look = look_at(model, scene())
-    return [replace(look, filter=fit) for fit in variants(model, look.filter)]
+def empty_maps(model):
+    """Scores, their mean and their noise without companions, for each number of components."""
+    fit = Fit(model, scene())
+    images = [scores(model, fitted) for fitted in variants(model, fit.filter)]
+    return [(image, *ring_moments(image, fit)) for image in images]
 
 
 def variants(model, fit):
@@ -81,10 +90,10 @@ def trial(model, place, share):
         data = replace(data, separations=(ring, ring))
         near &= np.abs(np.abs(scene().offsets) - ring) <= 0.5
     results = []
-    for look, fit in zip(empty_looks(model), variants(model, model.fit(data)), strict=True):
-        snr = np.where(near, look.noise.normalise(look.combine(fit.scores), look.separation), look.snr)[0]
+    for (empty, mean, sigma), fit in zip(empty_maps(model), variants(model, model.fit(data)), strict=True):
+        snr = ((np.where(near, scores(model, fit), empty) - mean) / sigma)[0]
         image = np.where(scene().searched, snr, np.nan)
-        results.append(paper.sigmas_and_rank(image, *look.pixel(planted.offset), 0.8 * scene().fwhm))
+        results.append(paper.sigmas_and_rank(image, *scene().pixel(planted.offset), 0.8 * scene().fwhm))
     return np.array(results)
 
 
@@ -143,7 +152,7 @@ def sensitivity(folder):
         for name, model in ("S4", s4hci.S4()), ("WhitenedS4", s4hci.WhitenedS4()):
             found = s4hci.detect(star(exposures), model, ["flat"], SEARCH)
             share, contrast = paper.sensitivity_map(found)[0], paper.absolute_contrast(found)
-            radius, ring = found.search.look.separation, contrast.separations == 30
+            radius, ring = found.search.scene.separation, contrast.separations == 30
             maps[f"{name}, {exposures} exposures"] = 100 * share
             medians = [np.nanmedian(share[np.abs(radius - r) < 2]) for r in (16, 24, 34)]
             rows.append(
@@ -183,9 +192,8 @@ def four_planets(folder):
     }.items():
         maps[name] = np.full(ready.searched.shape, np.nan)
         for band in bands:  # S4 takes about a second a ring, so only those near a planet are searched
-            look = look_at(model, band)
-            maps[name][band.searched] = look.snr[0, band.searched]
-        pixels = [look.pixel(place) for place in places]
+            maps[name][band.searched] = ring_snr(model, band)[band.searched]
+        pixels = [ready.pixel(place) for place in places]
         rows.append(
             [name, *(cell(*paper.sigmas_and_rank(maps[name], *p, ready.fwhm, pixels)) for p in pixels)]
         )

@@ -34,7 +34,7 @@ GROUPS = {"8 to 15": (0, 15), "15 to 50": (15, 50), "over 50": (50, np.inf), "al
 def draw(empty, spectra, rng):
     """Companions a quarter turn apart, from the faintest to as bright as the speckles, with their S/N."""
     search = s4hci.detect(empty, templates=spectra).search
-    scene, look = search.scene, search.look
+    scene = search.scene
     inner, outer = scene.separations[0] + 2 * scene.fwhm, scene.separations[1] - scene.fwhm
     drawn = []
     for angle in rng.uniform(0, 360) + 360 * np.arange(PER_SKY) / PER_SKY:
@@ -42,12 +42,12 @@ def draw(empty, spectra, rng):
         offset = complex(from_polar(separation, angle))
         if not scene.searched[np.abs(scene.offsets - offset) < scene.fwhm].all():
             continue
-        sensitivity = look.read(search.sensitivity[index], offset)
+        sensitivity = search.fit.read(search.residual.sensitivity[index], offset)
         # As bright as the speckles: the same light in 5 x 5 pixels, over all channels.
         middle = scene.obs.psf.shape[1] // 2
         core = scene.obs.psf[:, middle - 2 : middle + 3, middle - 2 : middle + 3].mean((1, 2))
-        speckles = scene.obs.data[0][:, np.abs(look.separation - separation) < 1].mean(1)
-        brightest = speckles.sum() / (core @ look.spectra[index])
+        speckles = scene.obs.data[0][:, np.abs(scene.separation - separation) < 1].mean(1)
+        brightest = speckles.sum() / (core @ search.maps.spectra[index])
         share = np.clip(rng.uniform(-0.1, 1.1), 0, 1)
         contrast = (FAINTEST / sensitivity) ** (1 - share) * brightest**share
         drawn.append((s4hci.Companion(separation, angle, contrast, spectra[index]), contrast * sensitivity))

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 import s4hci
 from s4hci.cli import app, terminal
 from s4hci.cli.options import Machine, Reading, Searching
-from s4hci.io import reading, write
+from s4hci.io import reader, write
 from s4hci.pipeline.settings import METHODS, Settings
 from s4hci.text import printable
 
@@ -50,7 +50,7 @@ def test_help_imports_nothing_heavy():
 def test_every_keyword_has_an_option():
     options = {field.name for group in (Reading, Searching, Machine) for field in fields(group)}
     options |= {f"{name}s" for name in options}
-    keywords = {*reading.ATTRIBUTES, *reading.OPTIONS, *inspect.signature(s4hci.detect).parameters}
+    keywords = {*reader.ATTRIBUTES, *reader.OPTIONS, *inspect.signature(s4hci.detect).parameters}
     keywords |= {field.name for name in METHODS.values() for field in fields(getattr(s4hci, name))}
     assert keywords - options == {"data", "files", "provenance", "obs", "progress"}
 

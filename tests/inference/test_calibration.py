@@ -15,7 +15,7 @@ UNTURNED = {"size": 81, "exposures": 3, "rotation": 0, "shared": 0.8}
 
 
 def test_the_false_alarm_rate_is_right_to_well_within_a_factor_of_three():
-    """The expected count of peaks as high as a star's highest is exponential, with a mean of 1 if it is right.
+    """The expected count of peaks as high as a star's highest is exponential, with a mean of 1 if right.
 
     For 48 stars that mean is good to 14 %. A rate that is off by 3 gives 1/3 or 3.
     """

@@ -273,9 +273,9 @@ def test_vip_conventions_on_request(tmp_path):
 
 
 def test_a_registered_reader(tmp_path, monkeypatch):
-    from s4hci.io import reading
+    from s4hci.io import reader
 
-    monkeypatch.setattr(reading, "READERS", list(reading.READERS))
+    monkeypatch.setattr(reader, "READERS", list(reader.READERS))
     for name, time, turn in (("a", 3.0, 5), ("b", 1.0, 7), ("c", 2.0, -1)):
         save(tmp_path / f"{name}.fits", np.full((2, 8, 8), time), INSTRUME="MYCAM", MJD=time, TURN=turn)
     s4hci.register_reader(

@@ -19,7 +19,7 @@ class Cubes:
         data: NaN where no exposure has a usable value.
         residual: NaN also where nothing was searched. The companions were in the data when the model was
             fitted, so they have lost some light, and have dark lobes.
-        snr: Each channel's part of the search's last filter, applied to the data, over its own noise round each ring.
+        snr: Each channel's part of the search's filter, applied to the data, over its noise round each ring.
     """
 
     wavelengths: np.ndarray

@@ -1,6 +1,6 @@
 """The equations that a source's spectrum and place must satisfy.
 
-With the source out of the data, its scores are zero and its map is level at its place. The unknowns are scaled
+With the source out of the data, its scores are zero and its map is level there. The unknowns are scaled
 to about one sigma each, so that the equations' matrix is close to the identity.
 """
 
@@ -59,7 +59,7 @@ class Equations:
         moves: bool,
         seen: Any = True,
     ) -> "Equations":
-        """With a contrast for each channel that is `seen` and holds information, drawn weakly to a `template` if given."""
+        """With a contrast for each informative channel that is `seen`, drawn weakly to any `template`."""
         data = fit.filter.jacobian(source) / variance
         prior = np.zeros_like(data)
         if template is not None:

@@ -46,7 +46,7 @@ def wins(fit: Fit, pairs: list[tuple[Source, Source]], variance: float) -> list[
 
 
 def _rival(fit: Fit, source: Source) -> Source:
-    """The best event or blemish by the scatter round the ring, if it is worth an exact test; else the source."""
+    """The best event or blemish by the ring's scatter, if it is worth an exact test; else the source."""
     scene, terms = fit.scene, fit.filter.terms
     images = np.tensordot(terms.shares @ source.contrast, terms.scores, (0, 1))
     ring = np.abs(scene.separation - abs(source.offset)) < scene.fwhm
@@ -65,7 +65,7 @@ def _rival(fit: Fit, source: Source) -> Source:
 
 
 def in_half_the_exposures(fit: Fit, sources: list[Source], scores: list[float]) -> list[bool]:
-    """Without field rotation, an event looks like a companion in the mean, but only every other exposure has it.
+    """Without rotation, an event looks like a companion in the mean, but odd and even exposures differ.
 
     The sources are out of the fit, and had these scores for their own contrasts.
     """

@@ -60,7 +60,7 @@ class Tail:
 
 
 def _log_share(heights: Any, lowest: float) -> np.ndarray:
-    """(..., heaviness): of the peaks above `lowest`, those above these heights (Adler's Euler characteristic)."""
+    """(..., heaviness): of the peaks above `lowest`, those above these heights (Euler characteristic)."""
     high, low = (gaussian_height(np.asarray(h, float)[..., None], 1 / HEAVINESS) for h in (heights, lowest))
     return np.log(high / low) - (high**2 - low**2) / 2
 
@@ -74,7 +74,7 @@ class FalseAlarms:
     gets the significance that is as rare among the other templates.
 
     Attributes:
-        log_peaks: (2, height): for the other templates and for lines, each over its share of the false alarms.
+        log_peaks: (2, height): for the other templates and for lines, each over its share of false alarms.
     """
 
     log_peaks: np.ndarray
@@ -101,7 +101,7 @@ class FalseAlarms:
 
     @cached_property
     def line_scale(self) -> tuple[np.ndarray, np.ndarray]:
-        """Heights of a line, and the significances that they get. Below the threshold they differ by a constant."""
+        """Heights of a line, and their significances. Below the threshold they differ by a constant."""
         level = -np.log(DETECTION_LEVEL)
         own, line = (np.interp(level, -log_peaks, _HEIGHTS) for log_peaks in self.log_peaks)
         heights = np.concatenate([[-1e4], _HEIGHTS])

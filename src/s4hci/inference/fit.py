@@ -21,8 +21,8 @@ class Fit:
     """A model of a scene's speckles. It is fitted when it is first needed, and only once.
 
     A model learns any source that is in its data, and subtracts part of it. So the `sources` that are known
-    are taken out first, and those that are not yet well fitted are `held_out` of the training too. `probes` are
-    put in.
+    are taken out first, and those that are not yet well fitted are `held_out` of the training too.
+    `probes` are put in.
     """
 
     model: Model
@@ -61,7 +61,7 @@ class Fit:
 
     @cached_property
     def scores(self) -> np.ndarray:
-        """(channel, y, x), less each ring's mean. That is not zero, as a filter's weights follow the speckles."""
+        """(channel, y, x), less each ring's mean. That is not zero, as the weights follow the speckles."""
         return self.filter.scores - self.rings.maps(self.rings.mean(self.filter.scores, MEAN_WIDTH))
 
     def read(self, maps: np.ndarray, offset: complex) -> np.ndarray:

@@ -148,7 +148,7 @@ def fit_sources(
 
 
 def _readings(fit: Fit, sources: list[Source]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each source's scores, and their slopes. The maps hold those of sources on the sky, which alone may move."""
+    """Each source's scores, and their slopes. The maps hold those of sources on the sky, which may move."""
     others = [source for source in sources if not source.on_sky]
     scores = iter(fit.filter.evidence(others) if others else ())
     return [

@@ -105,7 +105,7 @@ class SnrMaps:
         return grown(unseen, 2 * round(EDGE * scene.fwhm) + 1)
 
     def _over_noise(self, scores: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The S/N and the noise. The local variance needs a factor on each ring, as the terms are correlated."""
+        """The S/N and the noise. The local variance needs a factor on each ring, as terms are correlated."""
         rings = self.fit.rings
         least = LEAST_VARIANCE * rings.maps(rings.mean(variance, self.fit.scene.fwhm / 2))
         local = np.sqrt(np.maximum(variance, least))
@@ -114,7 +114,7 @@ class SnrMaps:
         return (scores - mean) / sigma, sigma * local
 
     def _on_sky(self, maps: np.ndarray, weights: np.ndarray, direction: complex = 1) -> np.ndarray:
-        """Positive (bin, radius, angle) maps of the detector, averaged along each track and added by weight."""
+        """Positive (bin, radius, angle) maps of the detector, averaged along tracks and added by weight."""
         summed = self._tracks.sum(maps[None], direction) / len(self._tracks.turns)
         return self._tracks.on_sky(np.tensordot(weights, summed, 1)).clip(0)
 

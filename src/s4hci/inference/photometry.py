@@ -1,4 +1,4 @@
-"""Sources that outshine the speckles. A model's noise law flattens those, so plain photometry finds them first."""
+"""Sources that outshine the speckles. A noise law flattens those, so plain photometry finds them first."""
 
 import numpy as np
 from scipy import ndimage
@@ -17,7 +17,7 @@ EXPOSURES = 3
 
 
 def bright_sources(fit: Fit) -> list[tuple[Source, float]]:
-    """What stands out of the raw speckles in most exposures, and by how many deviations. The model is not fitted."""
+    """What stands out of the raw speckles in most exposures, and by how many deviations. It fits nothing."""
     scene, obs = fit.scene, fit.scene.obs
     exposures = (fullest := scene.fullest())[spread(len(fullest), EXPOSURES)].tolist()
 

@@ -84,7 +84,7 @@ class Probes:
 
 
 def frozen_response(maps: SnrMaps, batches: list[Probes], responses: list[np.ndarray]) -> np.ndarray:
-    """(spectrum, y, x): the filter's information gives its course round each ring, and probes that outward."""
+    """(spectrum, y, x): the filter's information gives its course round each ring, and probes outward."""
     guess = maps.information * throughput(maps.fit.scene.obs, maps.fit.scene.separation).astype("f4")
     ratios = [ratio(response, probes.at(guess)) for probes, response in zip(batches, responses, strict=True)]
     return guess * maps.fit.rings.maps(profiles(maps, batches, ratios))[maps.kinds]

@@ -151,9 +151,9 @@ def search(method: Model, fitter: Model, scene: Scene, templates: Sequence[Templ
 
 
 def _put_back(residual: Residual, sources: list[Source]) -> tuple[np.ndarray, ...]:
-    """The (source, spectrum) S/N of sources that were taken out; and the maps with them in, whole and evened out.
+    """The (source, spectrum) S/N of sources that are out; and the maps with them in, whole and evened out.
 
-    A peak of a null map bends the fit and so hides part of itself. A source must be judged in the same way, so
+    A peak of a null map bends the fit and so hides part of itself. A source must be judged alike, so
     each is put back, up to the brightness at which that matters, and the model is refitted. Beyond that
     brightness the S/N goes on in proportion.
     """
@@ -169,7 +169,7 @@ def _put_back(residual: Residual, sources: list[Source]) -> tuple[np.ndarray, ..
         np.array([fit.read(m, s.offset) for s in sources]) for m in (maps.snr, refit.snr, image)
     )
     gained = (shown - left) / shares[:, None]
-    # The frozen filter shows more of a source than a refit does, by a factor that differs from one to another.
+    # The frozen filter shows more of a source than a refit does, by a factor that is the source's own.
     own = np.arange(len(sources)), best
     factors = (gained[own] / np.maximum(light[own], 1)).clip(0.1, 2)
     nearest = np.argmin([np.abs(fit.scene.offsets - source.offset) for source in sources], 0)

@@ -97,7 +97,7 @@ class Residual:
     def peaks(
         self, heights: np.ndarray, sign: int = 1, avoid: Sequence[complex] = ()
     ) -> Iterator[tuple[Source, int, float]]:
-        """The source, spectrum and S/N at each positive local maximum of (spectrum, y, x) heights, highest first."""
+        """Source, spectrum and S/N at each positive maximum of (spectrum, y, x) heights, highest first."""
         maps, best, places = self.maps, heights.max(0), list(avoid)
         scene = maps.fit.scene
         for row, column in zip(*local_maxima(best, scene.searched & (best > 0)), strict=True):

@@ -147,7 +147,7 @@ def _matches(places: Sequence[complex], candidates: list[Candidate], reach: floa
 
 
 def _starts(search: Search, places: Sequence[complex], matches: list[Candidate | None]) -> list[Source]:
-    """A place with no detection starts at one sigma. Where a detection blends several, they share its light."""
+    """A place with no detection starts at one sigma. Places in one detection share its light."""
     spectrum, sensitivity = search.maps.spectra[0], search.residual.sensitivity[0]
     starts = [
         match.source if match else Source(place, ratio(spectrum, abs(search.fit.read(sensitivity, place))))
@@ -162,7 +162,7 @@ def _starts(search: Search, places: Sequence[complex], matches: list[Candidate |
 
 
 def _forced(search: Search, spectrum: Spectrum) -> Candidate:
-    """The evidence at a place with no detection: the search's, unless a detection beside it may have hidden one."""
+    """The evidence where nothing is detected: the search's, unless a detection beside it may hide one."""
     offset, fit = spectrum.source.offset, search.fit
     if any(abs(offset - other.source.offset) < BESIDE * fit.scene.fwhm for other in search.detections):
         return search.judged(

@@ -1,6 +1,6 @@
 """Sums of detector maps along a source's track through the exposures and channels, or along a null track.
 
-Against the speckles, a source moves round the star with the field and towards it with wavelength. A null track
+Against the speckles, a source circles the star with the field and nears it with wavelength. A null track
 is that motion turned through an angle. It meets the same noise in the same way, but no source can follow it.
 """
 
@@ -49,7 +49,7 @@ class Tracks:
         return scene.memo[key]
 
     def sum(self, maps: np.ndarray, direction: complex = 1) -> np.ndarray:
-        """(bin, radius, angle), from the grid's (group, bin, ...); with the motion turned in this direction."""
+        """(bin, radius, angle), from the grid's (group, bin, ...); the motion turned in this direction."""
         total = np.zeros(maps.shape[1:], "f4")
         for group, turn in zip(
             np.broadcast_to(maps, (len(self.turns), *total.shape)), self.turns, strict=True

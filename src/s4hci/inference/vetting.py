@@ -1,6 +1,6 @@
 """The checks that an astronomer makes of a candidate.
 
-Each applies a filter that was fitted without the sources. With the candidate in the data it gives what is *seen*.
+Each applies a filter that was fitted without the sources. With the candidate in, it gives what is *seen*.
 With its fitted point source taken out it gives what is *left*, and the noise. Their difference is what a true
 point source is *expected* to show.
 """

@@ -73,7 +73,7 @@ class MatchedFilter(Filter, Protocol):
     """
 
     def evidence(self, sources: Sequence[Source]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each source of any kind, per channel: its score, and what the source itself would add to that."""
+        """For each source of any kind, per channel: its score, and what the source would add to that."""
 
     def jacobian(self, source: Source) -> np.ndarray:
         """(channel, channel): what unit contrast in each channel adds to a source's scores, to about 10 %."""

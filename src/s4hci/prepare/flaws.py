@@ -88,7 +88,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def saturation(obs: Observation) -> float:
-    """The level from which the data are cut off, seen as a plateau at their top; infinite if there is none."""
+    """The level from which the data are cut off, seen as a plateau at their top; infinite without one."""
     cube = obs.data[typical(obs, 1)[0]]
     # The least of four neighbours, which no hot pixel raises.
     rows = np.minimum(cube[:, 1:], cube[:, :-1])

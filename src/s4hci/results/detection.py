@@ -150,7 +150,7 @@ def _notes(search: Search) -> tuple[str, ...]:
         ),
         "Some peaks lie on a ridge, as along a disk. The candidates there are judged against that light, "
         "and so are less significant than the map shows; the limits allow for it.": search.clumps,
-        "Peaks that are dark, that stay on the detector, or that only some exposures show were taken out, and "
+        "Peaks that are dark, that stay on the detector or that only some exposures show were taken out, and "
         f"are no candidates: {places}.": search.blemishes,
     }
     return (*obs.notes, *search.fit.filter.notes, *(note for note, applies in cautions.items() if applies))

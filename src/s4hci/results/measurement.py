@@ -96,9 +96,11 @@ class Measurement:
             np.where(spectrum.live, 1, np.nan),
         )
         cautions = {
-            "Nothing is detected here; the position was held, and the spectrum gives limits.": not candidate.detected,
+            "Nothing is detected here; the position was held, and the spectrum gives limits.": (
+                not candidate.detected
+            ),
             "The fit did not settle, so its errors may be too small.": not spectrum.settled,
-            "A point source fits poorly, so the errors are enlarged. This may be a blend, or lie on a flaw.": (
+            "A point source fits poorly, so the errors are enlarged. It may be a blend, or lie on a flaw.": (
                 spectrum.excess > POOR_FIT
             ),
             "The source is near the coronagraph, whose transmission is unknown: it may be brighter.": (
@@ -239,7 +241,7 @@ class Measurement:
         return _table(self)
 
     def plot(self, kind: str | None = None, **options: Any) -> Any:
-        """A figure: "summary", "spectrum" (with its correlation matrix) or "fit" (data, model and residual)."""
+        """A figure: "summary", "spectrum" (with its correlations) or "fit" (data, model and residual)."""
         from s4hci.plots import draw, spectra
 
         limits = None if self.detected else (self.upper_limits, LIMIT_SIGMAS)

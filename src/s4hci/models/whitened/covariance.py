@@ -79,7 +79,7 @@ class Precision:
         return _mix(self.modes, white * self.noise if as_residual else white)
 
     def products(self, samples: Array, fill: Array | None) -> Array:
-        """(channel, channel): the inverse covariance between channels of the samples, the second one filled."""
+        """(channel, channel): the samples' inverse covariance between channels, the second one filled."""
         xp = array_namespace(samples)
         runs = self.cells.split(_mix(self.modes.T, samples))
         scatter = xp.stack([xp.matrix_transpose(run) @ run for run in runs])

@@ -10,7 +10,7 @@ from scipy import ndimage, sparse
 from s4hci.geometry import Separable, rescale
 from s4hci.prepare.scene import Scene
 
-# Channels, and the pixels per lambda/D that they can afford. Real PSFs have light beyond one cycle in their width.
+# Channels, and the pixels per lambda/D that they afford. Real PSFs hold light beyond one cycle per lambda/D.
 SAMPLING = ((1, 12), (3.6, 2.3))
 TAPER = 1.0  # lambda/D
 MARGIN = 1  # detector pixels beside a mask or an edge that interpolation spoils

@@ -143,7 +143,7 @@ class Plan:
         return NoiseLaw(float(floor))
 
     def training(self, zone: Zone, scene: Scene) -> np.ndarray:
-        """Per angle of a zone: a taper that leaves out the tracks of held-out sources, while enough remains."""
+        """Per angle of a zone: a taper that leaves out held-out sources' tracks, while enough remains."""
         count = zone.sampler.target[1]
         taper, directions = np.ones(count, "f4"), np.exp(2j * np.pi * np.arange(count) / count)
         for source in scene.held_out:
@@ -159,7 +159,7 @@ class Plan:
         return self.cube(lambda stack: stack.image(scene, self.patch, self._stack_law(stack)))
 
     def _stack_law(self, stack: Stack) -> NoiseLaw | None:
-        """Without rotation, exposures are averaged under the law. One is noisier than the law's whole stack."""
+        """Without rotation, exposures are averaged under the law. One is noisier than the whole stack."""
         if len(self.stacks) > 1 or len(stack.exposures) == 1:
             return None
         return NoiseLaw(to_device(self.levels * (self.law.floor * max(len(stack.exposures) / 4, 1) ** 0.5)))
@@ -176,7 +176,7 @@ class Plan:
         return cube
 
     def from_zones(self, parts: list[Array]) -> Array:
-        """Each zone's (radius, angle, ..., channel), gathered into (..., channel, y, x) in the speckle frame."""
+        """Each zone's (radius, angle, ..., channel), as (..., channel, y, x) in the speckle frame."""
         xp, others = array_namespace(parts[0]), parts[0].shape[2:]
         values = self.gather.leading(xp.concat([xp.reshape(part, (-1, prod(others))) for part in parts]))
         by_channel = xp.reshape(xp.permute_dims(values, (2, 0, 1)), (-1,))  # a copy, in BLAS's order

@@ -110,7 +110,7 @@ class Flow:
 
 
 def spectral_modes(values: Array) -> tuple[Array, Array]:
-    """Of the changes between the frames of (..., frame, channel), strongest first: variances, and (channel, mode)."""
+    """Variances and (channel, mode) of the changes between frames of (..., frame, channel), falling."""
     xp = array_namespace(values)
     flat = xp.reshape(values - xp.mean(values, axis=-2, keepdims=True), (-1, values.shape[-1]))
     flat = xp.astype(flat, xp.float64)

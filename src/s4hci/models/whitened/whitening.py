@@ -137,7 +137,7 @@ def _speckles(plan: Plan, zone: Zone, law: NoiseLaw, light: Array) -> Array:
 def _steadiness(zone: Zone, values: Array, sampling: float) -> Array:
     """One over the rms of each place's changes between the frames, in units of its ring's.
 
-    Real speckles are not alike at every angle: spiders, wind and flaws of the detector make some flicker more.
+    Real speckles are not alike at every angle: spiders, wind and the detector's flaws make some flicker more.
     """
     xp, (fine, wide) = array_namespace(values), np.multiply(STEADINESS, sampling).tolist()
     if values.shape[2] < STEADINESS_NEEDS:

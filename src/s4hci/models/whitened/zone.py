@@ -119,7 +119,7 @@ class Zone:
 
 
 def zones(frame: SpeckleFrame, trends: np.ndarray, light: np.ndarray) -> list[Zone]:
-    """Overlapping zones that cover the frame, the largest first; given `Infill.trends` and the (y, x) light."""
+    """Overlapping zones over the frame, the largest first; given `Infill.trends` and the (y, x) light."""
     knots = [frame.radii[0] - frame.sampling, frame.radii[0]]
     while knots[-2] < frame.radii[1]:
         knots.append(knots[-1] + np.clip(WIDTH * knots[-1], *np.multiply(WIDTH_LIMITS, frame.sampling)))
