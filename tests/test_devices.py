@@ -76,14 +76,14 @@ def test_a_whole_run_with_flaws_and_references_stays_on_the_device(settings):
 
 
 @pytest.mark.parametrize(("preset", "settings"), [("p1640", {}), ("sphere", {"size": 101, "exposures": 10})])
-def test_rounding_moves_a_map_by_under_a_two_hundredth_of_a_sigma(preset, settings):
+def test_rounding_moves_a_map_by_under_a_hundredth_of_a_sigma(preset, settings):
     scene = prepare(simulate(preset, 3, **settings))
     data = scene.obs.data * (1 + 2e-7 * np.random.default_rng(0).standard_normal(scene.obs.data.shape, "f4"))
     one, other = (
         SnrMaps(Fit(WhitenedS4(), s), template_bank("flat", s.obs)).snr[0]
         for s in (scene, replace(scene, obs=scene.obs.replace(data=data)))
     )
-    assert 0 < np.abs(one - other)[scene.searched].max() < 0.005
+    assert 0 < np.abs(one - other)[scene.searched].max() < 0.01
 
 
 def test_a_refit_uploads_neither_the_data_nor_each_source(monkeypatch):

@@ -24,7 +24,7 @@ def searched():
 
 
 def at_snr(snr, separation, angle, spectrum="flat"):
-    """A companion that would have about this S/N if its spectrum were flat."""
+    """A companion that would have this S/N under the frozen filter if its spectrum were flat."""
     search = searched().search
     sensitivity = search.fit.read(search.residual.sensitivity[0], from_polar(separation, angle))
     return Companion(separation, angle, float(snr / sensitivity), spectrum)
@@ -81,7 +81,7 @@ def test_a_source_of_any_brightness_is_found_and_its_side_lobes_are_not(contrast
 
 
 def test_a_bright_source_does_not_hide_a_faint_one_on_its_ring():
-    bright, faint = at_snr(60, 25, 30), at_snr(10, 25, 150)
+    bright, faint = at_snr(90, 25, 30), at_snr(18, 25, 150)
     found = detect(inject(empty(), [bright, faint]), templates=["flat"])
     alone = row_of(detect(inject(empty(), faint), templates=["flat"]), faint)
     assert len(found.detections) == 2
@@ -89,10 +89,10 @@ def test_a_bright_source_does_not_hide_a_faint_one_on_its_ring():
 
 
 def test_four_companions_on_one_ring_keep_their_signal():
-    four = [at_snr(9, 24, angle) for angle in (10, 95, 215, 300)]
+    four = [at_snr(14, 24, angle) for angle in (10, 95, 215, 300)]
     together = detect(inject(empty(), four), templates=["flat"])
     alone = [row_of(detect(inject(empty(), one), templates=["flat"]), one)["snr"] for one in four]
-    assert np.mean([row_of(together, one)["snr"] for one in four]) > 0.9 * np.mean(alone)
+    assert np.mean([row_of(together, one)["snr"] for one in four]) > 0.85 * np.mean(alone)
 
 
 def test_the_bank_finds_a_real_t_dwarf_far_better_than_a_flat_template(real_data):

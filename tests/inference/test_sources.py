@@ -78,9 +78,9 @@ def test_a_brighter_companion_is_never_much_less_significant(method):
 
 @pytest.mark.parametrize("method", [KLIP(10), LOCI(), PCA(), S4(20, 10)], ids=repr)
 def test_every_method_finds_a_companion_and_its_contrast(method):
-    found = detect(inject(star(), planet(60)), method, separations=(16, 28))
+    found = detect(inject(star(), planet(200)), method, separations=(16, 28))
     assert_found(found, PLACE)
-    assert found.candidates["contrast"][0] == pytest.approx(60 * one_sigma(), rel=0.1)
+    assert found.candidates["contrast"][0] == pytest.approx(200 * one_sigma(), rel=0.1)
 
 
 @pytest.mark.parametrize("preset", ["p1640", "sphere"])

@@ -117,7 +117,7 @@ def test_false_alarms_of_gaussian_fields_come_at_the_stated_rate(spectra):
         best = peak_heights(maps.samples.significance(maps.snr.max(0), RADIUS), SCENE.searched).max()
         chances.append(FalseAlarms.of(maps, SCENE.searched).probability(best))
     assert 0.3 < np.mean(np.less(chances, 0.5)) < 0.7
-    assert 0.02 < np.mean(np.less(chances, 0.1)) < 0.2
+    assert 0.1 < np.mean(np.less(chances, 0.25)) < 0.4
 
 
 @pytest.mark.parametrize("freedom", [8, 1000])

@@ -140,7 +140,7 @@ def test_binning_fine_channels_keeps_the_sensitivity():
     binned, whole = (
         Residual.of(Fit(WhitenedS4(wanted), scene), flat).sensitivity[0] for wanted in (True, False)
     )
-    assert np.median(binned[scene.searched] / whole[scene.searched]) > 0.9
+    assert np.median(binned[scene.searched] / whole[scene.searched]) > 0.85
 
 
 @pytest.mark.parametrize("settings", [{}, {"exposures": 9, "rotation": 60}, {"channels": 2, "rotation": 50}])

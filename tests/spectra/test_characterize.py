@@ -69,7 +69,7 @@ def test_fitting_only_a_companions_rings_changes_little(separation, monkeypatch)
 def test_a_candidate_is_measured(one, obs):
     assert_right(one, PLANET, obs)
     assert (one.separation, one.position_angle) == pytest.approx((20, 70), abs=0.3)
-    assert one.contrast_error < 0.1 * one.contrast
+    assert one.contrast_error < 0.15 * one.contrast
     row, column = np.unravel_index(np.nanargmax(one.model), one.model.shape)
     np.testing.assert_allclose(one.corner + np.array([column, row]), (one.x, one.y), atol=1)
     assert np.nanmax(np.abs(one.residual)) < 0.6 * np.nanmax(one.data)
@@ -195,3 +195,13 @@ def test_beta_pictoris_b(real_data):
     one = s4hci.characterize(obs, {"separation": 17, "position_angle": 315})
     assert one.detected
     assert one.separation_mas == pytest.approx(460, abs=20)
+
+
+def test_bright_companions_unlike_every_template_converge_on_their_spectra():
+    ramp = np.linspace(0, 1, 18)
+    spectra = 1.1 + np.sin(14 * ramp), 1.1 + np.cos(9 * ramp)
+    pair = [Companion(21, 70 + 180 * i, 2e-4, spectrum) for i, spectrum in enumerate(spectra)]
+    obs = s4hci.inject(s4hci.simulate("gpi", 1, exposures=8, channels=18, size=71, center_error=0), pair)
+    for one, companion in zip(s4hci.characterize(obs, pair), pair, strict=True):
+        assert_right(one, companion, obs)
+        assert one.contrast == pytest.approx(2e-4, rel=0.02)

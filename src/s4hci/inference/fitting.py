@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from s4hci.companion import Source
-from s4hci.inference.equations import LONGEST_MOVE, Equations
+from s4hci.inference.equations import LONGEST_MOVE, STRAY, Equations
 from s4hci.inference.fit import Fit
 from s4hci.inference.peaks import with_slopes
 from s4hci.inference.photometry import ABOVE_SPECKLES
@@ -55,6 +55,11 @@ class Estimate:
         return float(
             np.sqrt(2 * height * np.clip(self.source.contrast.mean() / (plain.contrast.mean() or 1), 0, 1))
         )
+
+    @property
+    def outgrown(self) -> bool:
+        """Whether it keeps a template, though its own spectrum may differ by enough to bend the model."""
+        return self.equations.modes.shape[1] == 1 < len(self.template) and STRAY * abs(self.snr) > BENDING
 
     def by_channel(self, fit: Fit) -> "Estimate":
         own = self.equations
@@ -107,7 +112,7 @@ def fit_sources(
 ) -> tuple[Fit, list[Estimate]]:
     """The last fit of the speckles, and the estimates one step on from it. `held` are taken out as they are.
 
-    A source of which much is left has outgrown its template, and is fitted channel by channel. With the
+    A source that is bright, or of which much is left, is fitted channel by channel. With the
     equations' joint `matrix`, they stay as they are and the steps are Newton's.
     """
     estimates = [replace(estimate, last=None, strides=(1.0, 1.0)) for estimate in estimates]
@@ -117,25 +122,21 @@ def fit_sources(
         fit = fit.without([*sources, *held], (e.source for e in estimates if e.held_out and matrix is None))
         readings = _readings(fit, sources)
         for index, (estimate, reading) in enumerate(zip(estimates, readings, strict=True)):
-            if matrix is None and estimate.exceeds(
-                estimate.equations.left(estimate.source, *reading), BENDING
-            ):
+            left = estimate.equations.left(estimate.source, *reading)
+            if matrix is None and (estimate.outgrown or estimate.exceeds(left, BENDING)):
                 estimates[index] = estimate.by_channel(fit)
         steps = [e.equations.left(e.source, *reading) for e, reading in zip(estimates, readings, strict=True)]
         if matrix is not None:
             joint = np.linalg.solve(matrix, np.concatenate(steps))
             steps = np.split(joint, np.cumsum([len(step) for step in steps])[:-1])
-        history.append(
-            (sum(step @ step / (1 + e.snr**2) for e, step in zip(estimates, steps, strict=True)), estimates)
-        )
-        estimates = [
-            e.stepped(step, tolerance, fit.scene.fwhm) for e, step in zip(estimates, steps, strict=True)
-        ]
+        misfit = sum(step @ step / (1 + e.snr**2) for e, step in zip(estimates, steps, strict=True))
+        moved = [e.stepped(step, tolerance, fit.scene.fwhm) for e, step in zip(estimates, steps, strict=True)]
+        history.append((misfit, [replace(m, source=e.source) for e, m in zip(estimates, moved, strict=True)]))
+        estimates = moved
         if all(estimate.settled for estimate in estimates):
             break
-        if (
-            count == 2
-        ):  # a source that is slow to settle has been learnt, and hides most of what is left of it
+        # A source that is slow to settle has been learnt, and hides most of what is left of it.
+        if count == 2 and matrix is None:
             estimates = [
                 e if e.settled or e.held_out else replace(e, held_out=True, last=None, strides=(1.0, 1.0))
                 for e in estimates

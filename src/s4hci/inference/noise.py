@@ -63,14 +63,16 @@ def ring_moments(maps: np.ndarray, fit: Fit, seen: Any = True) -> tuple[np.ndarr
     """(map, y, x): the clipped mean and deviation of the empty pixels that are `seen` at each separation."""
     rings, seen = fit.rings, (seen & (maps != 0)).astype("f4")
     trend = partial(rings.trend, width=WIDTH * fit.scene.fwhm, counts=rings.sums(seen))
-    log_sigma = (trend(np.log(np.abs(maps) + 1e-30) * seen) + _MEAN_LOG).clip(-80, 80)
-    mean, centred = np.zeros_like(log_sigma), maps
-    for _ in range(3):
+    mean, centred = np.zeros((len(maps), len(rings.radii)), "f4"), maps
+    for count in range(3):
+        if count < 2:  # a guess that outliers hardly move; and again once a large mean is off
+            log_sigma = (trend(np.log(np.abs(centred) + 1e-30) * seen) + _MEAN_LOG).clip(-80, 80)
         sigma = rings.maps(np.exp(log_sigma))
         clipped = np.clip(centred, -CLIP * sigma, CLIP * sigma) * seen
         mean += rings.mean(clipped, MEAN_WIDTH)
         centred = maps - rings.maps(mean)
-        log_sigma += 0.6 * trend((clipped / sigma) ** 2 / _CLIPPED_VARIANCE - seen).clip(-0.7, 1)
+        if count:
+            log_sigma += 0.6 * trend((clipped / sigma) ** 2 / _CLIPPED_VARIANCE - seen).clip(-0.7, 1)
     return (maps - centred) * seen, rings.maps(np.exp(log_sigma))
 
 

@@ -158,7 +158,9 @@ def _new_sources(residual: Residual, tried: list[complex]) -> list[Estimate]:
 
 def _brightest_near(residual: Residual, source: Source, known: list[complex]) -> Source | None:
     scene, maps = residual.maps.fit.scene, residual.maps
-    near = np.abs(scene.offsets - source.offset) < LOBES * scene.fwhm
+    # As the field turns, side lobes spread round the ring.
+    arc = source.offset * np.exp(1j * np.radians(scene.obs.field_rotation) * np.linspace(-1, 1, 9))
+    near = np.abs(scene.offsets - arc[:, None, None]).min(0) < LOBES * scene.fwhm
     return next(
         (peak for peak, *_ in residual.peaks(maps.snr * near * ~maps.lines[:, None, None], 1, known)), None
     )

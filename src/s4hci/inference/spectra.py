@@ -14,7 +14,7 @@ from s4hci.inference.fitting import Estimate, fit_sources
 from s4hci.inference.jacobian import NEAR, refit_jacobian
 from s4hci.inference.maps import LEAST_VARIANCE, SnrMaps
 from s4hci.inference.search import PUT_BACK, Candidate, Search
-from s4hci.inference.sources import SETTLED
+from s4hci.inference.sources import BRIGHT, SETTLED
 from s4hci.models.protocol import Model
 from s4hci.prepare.images import ratio, square
 from s4hci.prepare.scene import Scene
@@ -97,7 +97,8 @@ def _fit(
         if not snr:
             raise _no_information(fit.scene, source)
         equations = Equations.of_amplitude(fit, source, snr, residual.variance)
-        estimates.append(Estimate(source, template, replace(equations, pace=equations.pace * free)))
+        equations = replace(equations, pace=equations.pace * free)
+        estimates.append(Estimate(source, template, equations, held_out=abs(snr) > BRIGHT))
     fit, estimates = fit_sources(fit, estimates, SETTLED, held)
 
     variance = SnrMaps(fit, search.maps.templates).variance(np.eye(len(fit.scores), dtype="f4"))
@@ -119,14 +120,18 @@ def _fit(
     covariance = speckle_covariance(matrix, own, rings)
     blocks = np.split(np.arange(len(matrix)), np.cumsum([equations.size for equations in own])[:-1])
     return fit, [
-        Spectrum(
-            e.source,
-            e.equations.live,
-            *source_covariances(fit, e.source, e.equations, ring, covariance[np.ix_(b, b)]),
-            e.settled,
-        )
-        for e, ring, b in zip(estimates, rings, blocks, strict=True)
+        _spectrum(fit, estimate, ring, covariance[np.ix_(block, block)])
+        for estimate, ring, block in zip(estimates, rings, blocks, strict=True)
     ]
+
+
+def _spectrum(fit: Fit, estimate: Estimate, ring: Ring, speckles: np.ndarray) -> Spectrum:
+    source, equations = estimate.source, estimate.equations
+    covariance, position, excess = source_covariances(fit, source, equations, ring, speckles)
+    if not estimate.settled and estimate.last:  # the step that was still to take is an error too
+        change, move = estimate.last
+        covariance, position = covariance + np.outer(change, change), position + abs(move) ** 2 * np.eye(2)
+    return Spectrum(source, equations.live, covariance, position, excess, estimate.settled)
 
 
 def _no_information(scene: Scene, source: Source) -> InputError:

@@ -100,11 +100,15 @@ class Flow:
         return cls(colours, xp.stack([xp.permute_dims(p, (1, 2, 0)) for p in predictors], axis=2))
 
     def __call__(self, values: Array) -> Array:
-        xp = array_namespace(values)
-        left = times(
-            xp.matrix_transpose(self.predictors) @ (self.predictors @ times(values, self.colours)),
-            -self.colours.T,
+        """Frames beyond those that it was fitted to pass unchanged."""
+        xp, frames = array_namespace(values), self.predictors.shape[-1]
+        colours = times(values, self.colours)
+        colours[:, :, :frames, :] = xp.matrix_transpose(self.predictors) @ (
+            self.predictors @ colours[:, :, :frames, :]
         )
+        if frames < values.shape[2]:
+            colours[:, :, frames:, :] = 0
+        left = times(colours, -self.colours.T)
         left += values
         return left
 

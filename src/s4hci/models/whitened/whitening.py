@@ -43,7 +43,7 @@ class Whitening:
         steadiness = _steadiness(zone, values, plan.frame.sampling)
         values *= steadiness
         slope = law.slope(xp.mean(light, axis=2, keepdims=True)) * zone.weights[:, :, None, :] * steadiness
-        if flow := Flow.fit(values):
+        if flow := Flow.fit(values[:, :, : len(plan.stacks), :]):  # other stars have other errors
             values = flow(values)
         samples, taper, (covered, missing) = zone.analyse(values), plan.training(zone, scene), zone.coverage
         training = zone.analyse(values * xp.asarray(taper[:, None, None])) if taper.min() < 1 else samples
