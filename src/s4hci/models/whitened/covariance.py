@@ -11,6 +11,7 @@ from s4hci.models.whitened.spectral import spectral_modes, times
 ROUNDING = 1e-6  # of the mean variance: float32 hides anything less
 MODE_SAMPLES = 2000  # for each frame: ample for the frames' eigenmodes
 BORROWED = 3.0  # samples per dimension that a cell takes from the cells of like frequency
+MOSTLY = 0.9  # the share of a channel that is filled in, from which it counts as absent
 RIDGE = 0.7  # the noise that is added to a covariance, per dimension per sample
 
 
@@ -97,7 +98,7 @@ class Precision:
 def _unseen_noise(noise: Array, missing: Array) -> Array:
     """Filled-in values carry no noise, and would otherwise be trusted the most."""
     xp = array_namespace(noise)
-    full = noise / xp.clip(1 - missing, 0.1, 1.0)
+    full = noise / xp.clip(1 - missing, 1 - MOSTLY, 1.0)
     return missing * xp.maximum(full, _median(full, axis=1))
 
 
@@ -109,7 +110,9 @@ def _shrunk(scatter: Array, cells: Cells, covered: float, missing: Array) -> tup
 
     whole = xp.sum(scatter, axis=0) / float(counts.sum())
     least = ROUNDING * xp.linalg.trace(whole)[:, None] / channels + 1e-20
-    noise = 1 / xp.linalg.diagonal(xp.linalg.inv(whole + least[..., None] * identity))
+    # A channel that is all filled in would predict the channels that it was made from, noise and all.
+    made_up = xp.linalg.diagonal(whole) * xp.astype(missing > MOSTLY, xp.float64)
+    noise = 1 / xp.linalg.diagonal(xp.linalg.inv(whole + (least + made_up)[..., None] * identity))
     noise = noise / max(1 - channels / float(counts.sum()), 0.2)
     if channels == 1:  # then only the weaker modes show the noise
         noise = xp.broadcast_to(_median(noise, axis=0), noise.shape)
