@@ -1,23 +1,21 @@
-"""Time and peak memory of `detect` on a full-size SPHERE sequence, and how they grow with the exposures.
+"""Time and peak memory of the commands on a folder of full-size SPHERE files, against the exposures.
 
-python benchmarks/full_size.py [--size 290] [--exposures 10 30 100] [--device cuda]
+python benchmarks/full_size.py [--size 290] [--exposures 10 100] [--commands detect run] [--device cuda]
 """
 
 import argparse
-import multiprocessing
-import threading
+import os
+import subprocess
+import sys
+import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
-import psutil
+from astropy.io import fits
 
 import s4hci
-from s4hci.companion import template
-from s4hci.compute import threads_in_use, using
-from s4hci.inference.fit import Fit
-from s4hci.inference.maps import SnrMaps
-from s4hci.pipeline.memory import Job
-from s4hci.prepare import prepare
 
 DISTINCT = 10  # exposures are simulated once and blended, as a full sequence would take a minute
 
@@ -34,57 +32,46 @@ def sequence(size, exposures, preset="sphere", seed=0, **settings):
     return s4hci.Observation(data, obs.wavelengths, scale * obs.psf, np.linspace(-15, 15, exposures), **known)
 
 
-def timed(function):
-    """The result, the seconds, and the process's peak memory meanwhile."""
-    process, peaks, done = psutil.Process(), [0], threading.Event()
+def save(obs, folder):
+    """A file for each exposure, as users bring them; and the command's options."""
+    (folder / "star").mkdir()
+    for index, cube in enumerate(obs.data):
+        fits.writeto(folder / "star" / f"cube{index:04}.fits", cube)
+    options = ["--center", *obs.center, "--pixel-scale", obs.pixel_scale, "--diameter", obs.diameter]
+    for name in ("wavelengths", "angles", "psf"):
+        fits.writeto(folder / f"{name}.fits", getattr(obs, name))
+        options += [f"--{name}", folder / f"{name}.fits"]
+    return [folder / "star", *options]
 
-    def watch():
-        while not done.wait(0.01):
-            peaks.append(process.memory_info().rss)
 
-    threading.Thread(target=watch, daemon=True).start()
+def timed(*arguments):
+    """The seconds and the peak gigabytes of one command."""
     start = time.perf_counter()
-    result = function()
-    done.set()
-    return result, time.perf_counter() - start, max(peaks)
+    child = subprocess.Popen([sys.executable, "-m", "s4hci", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert not status, "the command failed"
+    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def one_map(scene, device):
-    with using(device=device):
-        return SnrMaps(Fit(s4hci.WhitenedS4(), scene), [template("flat", scene.obs)]).snr[0]
-
-
-def measure(size, exposures, device):
-    obs = sequence(size, exposures)
-    found, seconds, peak = timed(lambda: s4hci.detect(obs))
-    estimate = Job(None, s4hci.WhitenedS4()).to_finish(found.search.scene, [obs], threads_in_use())
-    del found
-    print(
-        f"{exposures:4} x 39 x {size}^2 ({obs.data.nbytes / 1e9:.2f} GB): {seconds:5.1f} s, "
-        f"{1e9 * seconds / obs.data.size:4.0f} ns a value, peak {peak / 1e9:.2f} GB "
-        f"(estimated {estimate / 1e9:.2f})",
-        flush=True,
-    )
-    if device:
-        s4hci.detect(obs, device=device)  # compiles the kernels
-        on_device = timed(lambda: s4hci.detect(obs, device=device))[1]
-        scene = prepare(obs)
-        (other, first, _), (_, again, _) = (timed(lambda: one_map(scene, device)) for _ in range(2))
-        difference = np.abs(other - one_map(prepare(obs), "cpu"))[scene.searched]
-        print(
-            f"     {device}: detect {on_device:.2f} s ({seconds / on_device:.1f} times the CPU's speed); "
-            f"one map {first:.2f} s, refit {again:.2f} s; the map differs from the CPU's by "
-            f"{np.sqrt(np.mean(difference**2)):.4f} sigma rms, {difference.max():.4f} at most"
-        )
+def simulate(size, exposures, folder):
+    return save(s4hci.inject(sequence(size, exposures), s4hci.Companion(size / 5, 70, 3e-6)), folder)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=290)
-    parser.add_argument("--exposures", type=int, nargs="+", default=[10, 30, 100])
-    parser.add_argument("--device")
-    arguments = parser.parse_args()
-    for count in arguments.exposures:  # a process each, so that each peak is its own
-        child = multiprocessing.Process(target=measure, args=(arguments.size, count, arguments.device))
-        child.start()
-        child.join()
+    parser.add_argument("--exposures", type=int, nargs="+", default=[10, 100])
+    parser.add_argument("--commands", nargs="+", default=["detect", "run"])
+    parser.add_argument("--device", default="cpu")
+    given = parser.parse_args()
+    for count in given.exposures:
+        with tempfile.TemporaryDirectory() as scratch:
+            with ProcessPoolExecutor(1) as pool:  # or the commands would inherit the simulation's peak
+                options = pool.submit(simulate, given.size, count, Path(scratch)).result()
+            for command in given.commands:
+                seconds, peak = timed(
+                    command, *options, "-o", Path(scratch, command), "--device", given.device
+                )
+                print(
+                    f"{command:7}{count:5} x 39 x {given.size}^2: {seconds:5.1f} s, {peak:.2f} GB", flush=True
+                )

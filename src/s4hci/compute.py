@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ Array: TypeAlias = Any  # any array of the array API standard
 Progress: TypeAlias = Callable[[str, int, int], None]  # stage, steps done, steps in all
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # of Linux's control groups, versions 2 and 1
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,18 @@ def threads_in_use() -> int:
     return current().threads or _cores()
 
 
+def free_memory(root: Path = Path("/")) -> float:
+    """The bytes that this process can still take, within the limit of any container or batch job."""
+    free, groups = psutil.virtual_memory().available, root / "proc/self/cgroup"
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controller, path = line.split(":", 2)
+        for group in (Path(path), *Path(path).parents) if controller in _LIMITS else ():
+            file = root / "sys/fs/cgroup" / controller / group.relative_to("/") / _LIMITS[controller]
+            if file.exists() and (limit := file.read_text().strip()).isdecimal():
+                free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return max(free, 0)
+
+
 def to_device(array: np.ndarray) -> Array:
     return current().xp.asarray(array)
 
@@ -126,9 +140,10 @@ def _namespace(device: Any) -> Any:
         return np
     if device != "cuda":
         raise InputError(f"The device {device!r} is unknown; give 'cpu' or 'cuda'.")
-    try:
-        import_module("cupy").cuda.runtime.getDeviceCount()
-    except (ImportError, RuntimeError) as error:
+    try:  # a product needs the driver, the compiler and cuBLAS, each of which fails in its own way
+        ones = import_module("cupy").ones((2, 2), "f4")
+        (ones @ ones + ones).get()
+    except Exception as error:
         raise InputError(
             f"The device 'cuda' is not available ({error}). It needs an NVIDIA GPU and s4hci's extra 'gpu'; "
             "or use the device 'cpu'."

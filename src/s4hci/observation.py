@@ -21,6 +21,13 @@ _SCALAR_UNITS = {
     "epoch": u.day,
     "star_temperature": u.K,
 }
+_AXES = {  # "e" for exposures and "c" for channels
+    **dict.fromkeys(("data", "variance", "mask", "spots"), "ec.."),
+    **dict.fromkeys(("angles", "exposure_times"), "e"),
+    **dict.fromkeys(("wavelengths", "star_spectrum", "spot_ratio"), "c"),
+    "psf": "c..",
+    "center": "ec.",
+}
 
 
 class _FoundWhenNeeded:
@@ -157,6 +164,18 @@ class Observation:
             changes.setdefault("oriented", None)
         return Observation(**{f.name: vars(self)[f.name] for f in fields(self)} | changes)
 
+    def select(self, exposures: Any = None, channels: Any = None) -> "Observation":
+        """With only these, counted from 0: each a list of numbers, a slice, flags, or text like "0-9,12"."""
+        values = {name: vars(self)[name] for name in _AXES}
+        for axis, (what, wanted) in enumerate({"exposures": exposures, "channels": channels}.items()):
+            count = self.data.shape[axis]
+            index = _chosen(what, slice(None) if wanted is None else wanted, count)
+            for name, value in values.items():
+                axes = _AXES[name][-np.ndim(value) :] if value is not None else ""
+                if what[0] in axes and value.shape[at := axes.index(what[0])] == count:
+                    values[name] = value[(slice(None),) * at + (index,)]
+        return self.replace(**values, oriented=self.oriented)
+
     @property
     def has_center(self) -> bool:
         """Whether the star's position is known without searching for it."""
@@ -196,6 +215,19 @@ class Observation:
         exposures, channels, height, width = self.data.shape
         band = f"{self.wavelengths.min():.3g} to {self.wavelengths.max():.3g} um"
         return f"<Observation: {exposures} exposures, {channels} channels ({band}), {width} x {height} px>"
+
+
+def _chosen(name: str, wanted: Any, count: int) -> np.ndarray | slice:
+    """In their own order. A run is a slice, so that the data are not copied."""
+    try:
+        index = wanted
+        if isinstance(wanted, str):
+            runs = [[int(end) for end in run.split("-", 1)] for run in wanted.split(",")]
+            index = np.concatenate([np.arange(run[0], min(run[-1], count) + 1) for run in runs])
+        chosen = np.unique(np.arange(count)[index if isinstance(index, slice) else np.asarray(index)])
+        return slice(chosen[0], chosen[-1] + 1) if chosen[-1] - chosen[0] < len(chosen) else chosen
+    except (IndexError, TypeError, ValueError) as error:
+        raise InputError(f"{name} is {wanted!r}; give some of 0 to {count - 1}, such as '0-2,5'.") from error
 
 
 def _numbers(name: str, value: Any, unit: Any = None, dtype: str = "f8") -> np.ndarray:

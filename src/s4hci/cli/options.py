@@ -73,6 +73,8 @@ class Reading:
     per_second: Annotated[Flag, _files("Whether the values are rates.")] = None
     psf_scale: Annotated[Number, _files("Brings the PSF to the data's units.", "FACTOR")] = None
     waffle: Annotated[Text, _files("Frames with satellite spots, to find the star in.", "FILE")] = None
+    exposures: Annotated[Text, _files("Those to keep, from 0, such as 0-9,12.", "LIST")] = None
+    channels: Annotated[Text, _files("Those to keep, from 0, such as 2-35.", "LIST")] = None
 
     def keywords(self) -> dict[str, Any]:
         if self.center and self.center_file:
@@ -106,6 +108,9 @@ class Searching:
     separations: Annotated[
         tuple[str, str] | None, _search("Where to search: pixels, or as 200mas 1.2arcsec.", "MIN MAX")
     ] = None
+    sector: Annotated[
+        tuple[float, float] | None, _search("Position angles to search, in degrees through East.", "FROM TO")
+    ] = None
     reference: Annotated[
         list[str] | None, _search("Another star's file, folder or quoted glob. Repeatable.", "FILES")
     ] = None
@@ -128,7 +133,7 @@ class Searching:
 
         values = asdict(self)
         name, templates = values.pop("method"), values.pop("template") or []
-        separations, references = values.pop("separations"), values.pop("reference")
+        separations, sector, references = map(values.pop, ("separations", "sector", "reference"))
         values["references"] = values.pop("reference_frames")
         settings = {setting: value for setting, value in values.items() if value is not None}
         spectra = [
@@ -138,6 +143,7 @@ class Searching:
             "method": method_named(name or "whitened", settings) if name or settings else None,
             "templates": spectra or None,
             "separations": separations and tuple(length("--separations", text) for text in separations),
+            "sector": sector,
             "references": tuple(references) if references else None,
         }
 

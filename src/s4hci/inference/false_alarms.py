@@ -84,8 +84,11 @@ class FalseAlarms:
         """From the `quiet` pixels, which hold nothing of any source."""
         families = [(maps.nulls().max(1), 1 - LINES)] if not maps.lines.all() else []
         families += [(-maps.snr[maps.lines].min(0)[None], LINES)] if maps.lines.any() else []
+        scene = maps.fit.scene
+        trials = np.sum(scene.searched & scene.sector) / scene.searched.sum()
         peaks = [
-            Tail.of(maps.samples.significance(snr, maps.fit.scene.separation), quiet).peaks(_HEIGHTS)
+            trials
+            * Tail.of(maps.samples.significance(snr, scene.separation), quiet).peaks(_HEIGHTS)
             / (share if len(families) > 1 else 1)
             for snr, share in families
         ]

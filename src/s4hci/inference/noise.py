@@ -14,7 +14,7 @@ from s4hci.prepare.images import ratio
 
 LOCAL = 0.7  # resolution elements, over which the terms' scatter is averaged
 RING_TERMS = 8  # as many terms as the ring's scatter is worth, beside a place's own
-WIDTH = 1.0  # resolution elements of separation, over which a map's variance is averaged
+WIDTH = 1.5  # resolution elements of separation, over which a map's variance is averaged
 CLIP = 2.2  # sigmas at which values are clipped, so that a source not yet found hardly counts
 _CLIPPED_VARIANCE = float(
     special.erf(CLIP / 2**0.5)

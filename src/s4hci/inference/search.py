@@ -45,6 +45,7 @@ class Search:
     excess: (y, x): the factor, 1 or more, by which sources' remains and extended light raise the noise.
     candidates: Best first.
     clumps, blemishes: The peaks that are part of extended light; the sources that cannot be companions.
+    outside: The sources beyond the scene's sector.
     """
 
     residual: Residual
@@ -55,6 +56,7 @@ class Search:
     candidates: tuple[Candidate, ...] = ()
     clumps: tuple[Source, ...] = ()
     blemishes: tuple[Source, ...] = ()
+    outside: tuple[Source, ...] = ()
 
     @property
     def maps(self) -> SnrMaps:
@@ -76,7 +78,7 @@ class Search:
     def clear(self) -> np.ndarray:
         """(y, x): the searched places at which a further source could be told from the detected ones."""
         gaps = [np.abs(self.scene.offsets - candidate.source.offset) for candidate in self.detections]
-        return self.scene.searched & (np.min(gaps, 0, initial=np.inf) > self.scene.fwhm if gaps else True)
+        return self.scene.searched & self.scene.sector & (np.min(gaps, 0) > self.scene.fwhm if gaps else True)
 
     def significance(self, snr: Any, separation: Any, line: Any) -> Any:
         """The Gaussian sigmas that are as rare as this S/N, for a `line` among its many channels."""
@@ -125,18 +127,23 @@ def search(method: Model, fitter: Model, scene: Scene, templates: Sequence[Templ
     peaks = [(estimate.source, height) for estimate, height in zip(points, heights, strict=True)]
     sigmas = found.significance(maps.snr / excess, scene.separation, maps.lines[:, None, None])
     count = LISTED + int(np.count_nonzero(sigmas.max(0)[scene.searched] > alarms.threshold()))
-    others = islice(residual.peaks(sigmas, avoid=[source.offset for source in fit.sources]), count)
+    others = islice(
+        residual.peaks(sigmas * scene.sector, avoid=[source.offset for source in fit.sources]), count
+    )
     peaks += [(source, fit.read(maps.snr, source.offset)) for source, *_ in others]
 
     # A bright source's side lobes are ridges too, but not once all sources are evened out.
     images = [image[maps.lines == maps.lines.all()].max(0) * scene.searched for image in (snr, evened)]
-    candidates, clumps, raised = [], [], excess
+    candidates, clumps, outside, raised = [], [], [], excess
     for index, (source, height) in enumerate(peaks):
         level = ridge_level(images, scene, source.offset)
         if level and index < len(points):
             clumps.append(source)
             raised = np.maximum(raised, np.hypot(1, level * _beam(scene, source.offset, 3)))
         x, y = np.rint(scene.pixel(source.offset)).astype(int).clip(0, np.array(excess.shape[::-1]) - 1)
+        if not np.broadcast_to(scene.sector, excess.shape)[y, x]:
+            outside += [source] * (index < len(points) and not level)
+            continue
         own = PSF_ERROR * residual.snr(source) * (index < len(points))  # no cause for doubt
         candidates.append(
             found.judged(source, height / np.sqrt(max(excess[y, x] ** 2 - own**2, 1) + level**2))
@@ -146,6 +153,7 @@ def search(method: Model, fitter: Model, scene: Scene, templates: Sequence[Templ
         excess=raised,
         candidates=tuple(sorted(candidates, key=lambda candidate: -candidate.significance)),
         clumps=tuple(clumps),
+        outside=tuple(outside),
         blemishes=tuple(estimate.source for estimate in estimates if estimate not in points),
     )
 

@@ -57,7 +57,9 @@ def measure_spectra(
     others = [candidate.source for candidate in search.detections if candidate not in matches]
     close = [s for s in others if any(abs(s.offset - place) < NEAR * fwhm for place in places)]
     apart = [
-        s for s in (*search.blemishes, *search.clumps) if all(abs(s.offset - at) > fwhm for at in places)
+        s
+        for s in (*search.blemishes, *search.clumps, *search.outside)
+        if all(abs(s.offset - at) > fwhm for at in places)
     ]
     held = [source for source in others if source not in close] + apart
     starts = _starts(search, places, matches) + close

@@ -134,11 +134,7 @@ def _halves(scene: Scene) -> Iterator[Scene]:
     if len(obs.wavelengths) == 1 and min(np.ptp(obs.angles[part]) for part in parts) == 0:
         return
     for part in parts:
-        values = {name: getattr(obs, name) for name in ("data", "variance", "mask", "spots")}
-        values = {name: v for name, v in values.items() if np.ndim(v) == 4 and len(v) == len(obs.data)}
-        values |= {name: v for name in ("angles", "exposure_times") if (v := getattr(obs, name)) is not None}
-        half = obs.replace(**{name: v[part] for name, v in values.items()}, oriented=obs.oriented)
-        yield replace(scene, obs=half)
+        yield replace(scene, obs=obs.select(part))
 
 
 def _vetting(

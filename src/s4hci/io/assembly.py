@@ -59,6 +59,8 @@ def assemble(draft: Draft, listed: list[Path], admit: Callable[[Observation], ob
             f"{draft.first.path}: spots ({draft.sources['spots']}) has shape {obs.spots.shape}, which "
             f"does not match the {layout.channels} wavelengths; give (exposure, channel, spot, 2)."
         )
+    if kept := {name: draft.values[name] for name in ("exposures", "channels") if name in draft.values}:
+        obs = obs.select(**kept)
     return obs if obs.has_center or obs.spots is None else _center_from_spots(obs)
 
 

@@ -20,7 +20,17 @@ from s4hci.io.paths import Found, Paths, expand, find, is_result, plain_cubes
 from s4hci.io.text import number
 from s4hci.observation import Observation
 
-OPTIONS = ("axes", "hdu", "order", "negate_angles", "per_second", "psf_scale", "waffle")
+OPTIONS = (
+    "axes",
+    "hdu",
+    "order",
+    "negate_angles",
+    "per_second",
+    "psf_scale",
+    "waffle",
+    "exposures",
+    "channels",
+)
 _LISTS = ("wavelengths", "angles", "center", "exposure_times", "spot_ratio", "variance", "star_spectrum")
 _FILES = (*_LISTS, "psf", "mask", "transmission", "spots", "waffle")
 _GENERIC = Reader("generic", lambda file: False, lambda draft: None)
@@ -41,6 +51,7 @@ def read(paths: Paths, **overrides: Any) -> Observation:
         per_second: Whether the values are rates, which need no scaling for exposure time.
         psf_scale: The factor that brings the PSF to the data's units.
         waffle: A file of separate frames with satellite spots, to find the star in.
+        exposures, channels: Those to keep, as `Observation.select` takes them. Side files cover all.
     """
     return read_if(lambda blank: None, paths, overrides)
 

@@ -16,8 +16,8 @@ from scipy import fft, ndimage
 from s4hci.companion import Source
 from s4hci.compute import each
 from s4hci.errors import InputError
-from s4hci.models.alignment import Alignment, Sector, groups_of, ring_mean, rings
-from s4hci.models.protocol import Terms
+from s4hci.models.alignment import SMEAR, Alignment, Sector, groups_of, ring_mean, rings
+from s4hci.models.protocol import Size, Terms
 from s4hci.prepare.images import ratio
 from s4hci.prepare.scene import Scene
 
@@ -175,3 +175,10 @@ def _correlate(images: np.ndarray, kernels: np.ndarray) -> np.ndarray:
         fft.rfft2(images.astype(float), shape) * fft.rfft2(kernels[:, ::-1, ::-1], shape), shape
     )
     return full[:, down : down + height, across : across + width]
+
+
+def memory(size: Size) -> tuple[float, float]:
+    """The rescaled frames, twice; and the matrices of their products."""
+    frames = size.channels * size.stacks(SMEAR)
+    radius = (size.separation + 2 * size.resolution.mean()) * size.resolution.mean() / size.resolution.min()
+    return 8 * frames * np.pi * radius**2 + 16 * frames**2, 48 * frames**2 + 30 * size.channels * size.pixels

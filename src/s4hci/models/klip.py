@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from s4hci.models.differential import DifferentialFilter, Zone, check_settings, subtract
+from s4hci.models.differential import DifferentialFilter, Zone, check_settings, memory, subtract
 from s4hci.prepare.scene import Scene
 
 SPAN = 3  # the zone's components that are kept, for each one that is subtracted
@@ -31,6 +31,7 @@ class KLIP:
         check_settings(self, components=1, movement=0.0, zone_width=0.5, zone_area=1.0)
 
     default_templates: ClassVar = ("flat",)
+    memory = staticmethod(memory)
 
     def fit(self, scene: Scene) -> DifferentialFilter:
         return subtract("KLIP", scene, self.factors, self.zone_width, self.zone_area)

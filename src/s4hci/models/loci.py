@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import linalg
 
-from s4hci.models.differential import DifferentialFilter, Zone, check_settings, subtract
+from s4hci.models.differential import DifferentialFilter, Zone, check_settings, memory, subtract
 from s4hci.prepare.scene import Scene
 
 
@@ -39,6 +39,7 @@ class LOCI:
         )
 
     default_templates: ClassVar = ("flat",)
+    memory = staticmethod(memory)
 
     def fit(self, scene: Scene) -> DifferentialFilter:
         return subtract("LOCI", scene, self.factors, self.zone_width, self.zone_area, self.margin)

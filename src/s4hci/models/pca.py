@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from s4hci.errors import InputError
-from s4hci.models.differential import DifferentialFilter, Zone, check_settings, subtract
+from s4hci.models.differential import DifferentialFilter, Zone, check_settings, memory, subtract
 from s4hci.prepare.scene import Scene
 
 OVERLAP = 0.85  # lambda/D apart at which two images of a companion overlap by 1/e
@@ -28,6 +28,7 @@ class PCA:
             check_settings(self, components=1)
 
     default_templates: ClassVar = ("flat",)
+    memory = staticmethod(memory)
 
     def fit(self, scene: Scene) -> DifferentialFilter:
         return subtract("PCA", scene, self.factors)

@@ -41,6 +41,28 @@ def grouping(count: int, channels: int) -> np.ndarray:
     return np.arange(count) * groups // count == np.arange(groups)[:, None]
 
 
+@dataclass(frozen=True)
+class Size:
+    """What a model's need for memory follows from.
+
+    Attributes:
+        sweep: The pixels that the field turns at the greatest separation.
+        references: The other stars' exposures.
+    """
+
+    exposures: int
+    channels: int
+    pixels: int
+    separation: float
+    resolution: np.ndarray
+    sweep: float
+    references: int = 0
+
+    def stacks(self, smear: float) -> int:
+        """How many images are left if exposures are averaged over so many resolution elements."""
+        return min(self.exposures, 1 + int(self.sweep / (smear * self.resolution.mean())))
+
+
 class Filter(Protocol):
     """A speckle model fitted to one scene. Maps are on the sky, with the frames' shape, scale and centre."""
 
@@ -90,3 +112,6 @@ class Model(Protocol):
 
     def fit(self, scene: Scene) -> Filter:
         """Learn the speckles. To keep a companion out of the training, fit `scene.minus([source])`."""
+
+    def memory(self, size: Size) -> tuple[float, float]:
+        """The bytes that its fits hold beyond the data: in all, and more for each thread. It is optional."""

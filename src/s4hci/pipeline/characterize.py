@@ -66,8 +66,8 @@ def characterize(
     earlier = found.search if found else None
     job = Job(memory, WhitenedS4(), spectra=True)
     if earlier:
-        choices = earlier.fit.model, earlier.scene.separations, earlier.maps.templates
-        job = Job(memory, *choices, spectra=True, earlier=earlier)
+        stars = [star.obs for star in earlier.scene.references]
+        job = Job(memory, earlier.fit.model, earlier.scene.separations, spectra=True, references=stars)
     with using(threads, device, progress):
         scene = job.prepare(require_observation(obs), alone=not (earlier and earlier.scene.references))
         if earlier and _alike(scene.obs, earlier.scene.obs):  # so that a second mended copy is not kept

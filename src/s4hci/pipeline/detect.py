@@ -27,6 +27,7 @@ def detect(
     templates: Templates = None,
     separations: tuple[Any, Any] | None = None,
     *,
+    sector: tuple[Any, Any] | None = None,
     references: Observation | Iterable[Observation] = (),
     threads: int | None = None,
     memory: float | None = None,
@@ -40,6 +41,7 @@ def detect(
         templates: The spectra to search for, as a list or by name in a dict. Each is "flat", "white", a
             type from "L0" to "T9", a contrast per channel, or rows of microns and flux.
         separations: The least and greatest to search, in pixels; by default the whole field.
+        sector: The position angles from which and to which to search, through East, in degrees.
         references: Other stars seen with the same instrument, whose speckles the default method learns from.
         threads: How many to use; by default one per core.
         memory: The most to use, in gigabytes; by default what is free.
@@ -48,7 +50,7 @@ def detect(
     """
     references = [references] if isinstance(references, Observation) else references
     stars = [require_observation(star) for star in references]
-    job = Job(memory, model_of(method), separations, templates, references=stars)
+    job = Job(memory, model_of(method), separations, templates, sector, references=stars)
     with using(threads, device, progress):
         scene = prepared(job, require_observation(obs))
         with using(job.threads(scene, obs)):
@@ -58,7 +60,7 @@ def detect(
 def prepared(job: Job, obs: Observation) -> Scene:
     if job.references and not isinstance(job.method, WhitenedS4):
         raise InputError(f"{type(job.method).__name__} cannot use reference stars; use the default method.")
-    return job.prepare(obs, alone=not job.references)
+    return job.prepare(obs, alone=not job.references).within(job.sector)
 
 
 def searched(job: Job, scene: Scene) -> Detection:

@@ -24,6 +24,7 @@ def limits(
     templates: Templates = None,
     separations: tuple[Any, Any] | None = None,
     *,
+    sector: tuple[Any, Any] | None = None,
     found: Detection | None = None,
     false_alarm_probability: float = DETECTION_LEVEL,
     threads: int | None = None,
@@ -36,8 +37,8 @@ def limits(
     The arguments are those of `detect`, and:
 
     Args:
-        found: What `detect` returned for this observation, to save searching again. It decides the method
-            and the templates.
+        found: What `detect` returned for this observation, to save searching again. It decides the method,
+            the templates and the sector.
         false_alarm_probability: Over the whole search, at which the completeness is stated.
     """
     obs = require_observation(obs)
@@ -53,11 +54,13 @@ def limits(
         if found is None:
             # No search can be made under the mask, but the answer there is NaN and not an error.
             hidden = wanted is not None and wanted[1] <= (obs.mask_radius or 0)
-            found = detect(obs, method, templates, None if hidden else wanted, memory=memory)
+            found = detect(obs, method, templates, None if hidden else wanted, sector=sector, memory=memory)
         else:
-            _require_match(found, obs, method, templates)
+            _require_match(found, obs, (method, templates, sector))
         assert found.search is not None
-        job = Job(memory, found.search.fit.model, templates=found.templates, earlier=found.search)
+        job = Job(
+            memory, found.search.fit.model, references=[star.obs for star in found.search.scene.references]
+        )
         with using(job.threads(found.search.scene, obs)):
             return limits_of(found, wanted, false_alarm_probability)
 
@@ -76,14 +79,14 @@ def limits_of(
     return Limits.of(model, ends, false_alarm_probability)
 
 
-def _require_match(found: Any, obs: Observation, method: Any, templates: Any) -> None:
+def _require_match(found: Any, obs: Observation, choices: tuple[Any, ...]) -> None:
     if not isinstance(found, Detection) or found.search is None:
         raise InputError(
             "found holds no fitted model, as a saved detection does not; give what `detect` returned, or "
             "leave it out."
         )
-    if method is not None or templates is not None:
-        raise InputError("found already decides the method and the templates; leave out either it or them.")
+    if any(choice is not None for choice in choices):
+        raise InputError("found already decides the method, templates and sector; leave out it or them.")
     if not _alike(found.search.scene.obs, obs):
         raise InputError("found is the search of another observation; give this one's, or leave it out.")
 

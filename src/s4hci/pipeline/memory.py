@@ -1,29 +1,26 @@
-"""What a job will need of memory, known before it starts."""
+"""What a job will need of memory, known before it starts. `benchmarks/memory.py` checks the factors."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import psutil
 
-from s4hci.compute import threads_in_use, using
+from s4hci.compute import free_memory, threads_in_use, using
 from s4hci.errors import InputError
-from s4hci.inference.search import Search
-from s4hci.models.protocol import Model
+from s4hci.models.protocol import Model, Size
 from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
-from s4hci.pipeline.footprints import Outline, footprint, preparing
 from s4hci.prepare import Scene, prepare
-from s4hci.prepare.checks import lacks_diversity
+from s4hci.prepare.psf import diffraction_limit
 
 GIGABYTE = 1e9
-LIBRARIES = 0.14 * GIGABYTE
-FIGURES = 0.08 * GIGABYTE
-TEMPLATE = 100  # bytes for each pixel, in the maps of one template
-SLACK = 1.15  # on the arrays that come and go, since the allocator does not return all that is freed
+LIBRARIES = 0.2 * GIGABYTE
+USUAL_RESOLUTION = 3.0  # pixels per lambda/D, assumed until it is measured
+MAPS = 110  # bytes for each pixel of each channel, in the maps of a search
+FOLLOW_UP = 1.3  # spectra keep a second fit beside the search's
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,24 +32,19 @@ class Job:
 
     Attributes:
         spectra: Whether companions are measured too.
-        vetting, figures: Whether they are checked; whether anything is drawn.
         references: Other stars; `unread` more are still to come.
-        beside: Observations that stay in memory all the while, as does an `earlier` search.
-        lets_go: Whether nothing holds on to the data once they are prepared.
+        beside: Observations that stay in memory all the while.
     """
 
     memory: float | None
     method: Model
     separations: Any = None
     templates: Any = None
+    sector: Any = None
     spectra: bool = False
-    vetting: bool = False
-    figures: bool = False
     references: Sequence[Observation] = ()
     unread: int = 0
     beside: Sequence[Observation] = ()
-    earlier: Search | None = None
-    lets_go: bool = False
 
     def __post_init__(self) -> None:
         if self.memory is not None and not (isinstance(self.memory, Real) and self.memory > 0):
@@ -60,102 +52,72 @@ class Job:
 
     def prepare(self, obs: Observation, alone: bool = True) -> Scene:
         """The scene, if there is room to make it."""
-        copying = cache(lambda: self.admit(obs, mended=True))  # once made, the copy is no longer free
+        room = self._allowed(obs)  # once made, the copy is no longer free
         with using(self.admit(obs), "cpu"):
-            return prepare(obs, self.separations, alone, copying)
+            return prepare(obs, self.separations, alone, lambda: self.admit(obs, True, room))
 
-    def admit(self, obs: Observation, mended: bool = False) -> int:
+    def admit(self, obs: Observation, mended: bool = False, room: float = 0) -> int:
         """The most threads that can prepare the data. Their values are not looked at."""
-        allowed = self._allowed(obs)
-        mended = mended or (obs.has_center and bool(np.ptp(obs.centers, (0, 1)).any()))
-        if self.to_prepare(obs, mended, 1) > allowed:
-            least, most = (_gigabytes(self._foreseen(obs, copied)) for copied in (mended, True))
-            raise self._refusal(least, allowed, f" ({most} if the data have flaws to mend)" * (most != least))
-        return _most_threads(lambda threads: self.to_prepare(obs, True, threads) <= allowed)
+        room = room or self._allowed(obs)
+        if self.to_prepare(obs, mended, 1) > room:
+            rest = self._held(obs) + _copy(obs) + self._working(obs, *_foreseen(obs), 1)
+            raise self._refusal(max(self.to_prepare(obs, True, 1), rest), room)
+        return _most_threads(lambda threads: self.to_prepare(obs, True, threads) <= room)
 
     def threads(self, scene: Scene, *given: Observation) -> int:
         """The most that can do the rest of the job on a scene, while the `given` observation is kept."""
-        allowed = self._allowed(scene.obs, *given)
-        if (least := self.to_finish(scene, given, 1)) > allowed:
-            raise self._refusal(_gigabytes(least), allowed)
-        return _most_threads(lambda threads: self.to_finish(scene, given, threads) <= allowed)
+        room = self._allowed(scene.obs, *given)
+        if (least := self.to_finish(scene, given, 1)) > room:
+            raise self._refusal(least, room)
+        return _most_threads(lambda threads: self.to_finish(scene, given, threads) <= room)
 
     def to_prepare(self, obs: Observation, mended: bool, threads: int) -> float:
-        """The bytes at the preparation's peak, the data and the libraries included."""
-        made = _copy(obs) if mended else obs.data.size  # or only flags
-        return self._held(obs) + self._fits() + made + SLACK * preparing(obs, threads)
+        """The bytes at the preparation's peak: a copy or only flags, partial sums, and each thread's part."""
+        exposure, channel = obs.data[0].nbytes, obs.data[:, 0].nbytes + 200 * obs.data[0, 0].size
+        made = _copy(obs) if mended else obs.data.size
+        return self._held(obs) + made + 20 * exposure + threads * max(9 * exposure, 2 * channel)
 
     def to_finish(self, scene: Scene, given: Sequence[Observation], threads: int) -> float:
         """The same for the rest of the job."""
-        others = 0 if self.earlier and self.earlier.scene is scene else self._fits()
-        stars = self.references or [star.obs for star in scene.references]
-        return self._held(scene.obs, *given) + others + self._working(Outline.of(scene), stars, threads)
+        working = self._working(scene.obs, scene.separations[1], scene.resolution, threads)
+        return self._held(scene.obs, *given) + working
 
-    def _foreseen(self, obs: Observation, mended: bool) -> float:
-        """The whole job's need on one thread, as far as the data's shape tells."""
-        outline, copy = Outline.foreseen(obs, self.separations), mended * _copy(obs)
-        if mended:
-            outline = replace(outline, planes=copy - outline.data)
-        held = self._held(obs) + (max(copy - _bytes(obs), 0) if self.lets_go else copy)
-        rest = held + self._working(outline, [*self.references, *[obs] * self.unread], 1)
-        return self.unread * _bytes(obs) + max(self.to_prepare(obs, mended, 1), rest)
+    def _working(self, obs: Observation, separation: float, resolution: np.ndarray, threads: int) -> float:
+        """The default model fits the sources for every method, and stands in for one that states no need."""
+        (exposures, channels), pixels = obs.data.shape[:2], obs.data[0, 0].size
+        others = sum(len(star.data) for star in self.references) + self.unread * exposures
+        sweep = np.radians(obs.field_rotation) * separation
+        size = Size(exposures, channels, pixels, separation, resolution, sweep, others)
+        models = [WhitenedS4(), *[self.method] * (not isinstance(self.method, WhitenedS4))]
+        shared, each = np.transpose([getattr(model, "memory", models[0].memory)(size) for model in models])
+        fits = (shared.sum() + MAPS * channels * pixels) * (FOLLOW_UP if self.spectra else 1)
+        return float(fits + threads * each.max() + 2 * others * obs.data[0].nbytes)
 
     def _held(self, *stars: Observation) -> float:
-        earlier = [self.earlier.scene.obs] if self.earlier else []
-        return LIBRARIES + FIGURES * self.figures + _bytes(*stars, *self.references, *self.beside, *earlier)
-
-    def _fits(self) -> float:
-        """What the earlier search keeps, beyond its data."""
-        if not self.earlier:
-            return 0
-        stars = [Outline.of(star) for star in self.earlier.scene.references]
-        kept = footprint(self.earlier.fit.model, Outline.of(self.earlier.scene), stars)
-        return kept.plan + 2 * kept.fitted + sum(star.data + star.planes for star in stars)
-
-    def _working(self, outline: Outline, references: Sequence[Observation], threads: int) -> float:
-        """All but the libraries, the data as they were given, and the star's own mended copy."""
-        stars = [Outline.foreseen(star, None, outline.scene.resolution) for star in references]
-        own = footprint(self.method, outline, stars)
-        kept = own.plan + 2 * own.fitted  # the first fit and the latest
-        peaks = [kept + own.fitted + own.fitting(threads)]
-        for star, obs in zip(stars, references, strict=True):  # each is prepared and searched on one thread
-            alone = footprint(self.method, star, [])
-            searching = alone.plan + 3 * alone.fitted + alone.fitting(1)
-            if lacks_diversity(obs):  # against copies of all the others
-                searching += 2 * sum(other.data for other in stars)
-            peaks.append(min(threads, len(stars)) * (_copy(obs) + max(preparing(obs, 1), searching)))
-        if self.spectra:
-            default, fine = (footprint(WhitenedS4(binned), outline, stars) for binned in (True, False))
-            if not isinstance(self.method, WhitenedS4):
-                kept += default.plan + 2 * default.fitted
-            kept += fine.plan
-            peaks.append(kept + 3 * fine.fitted + fine.fitting(threads))
-        if self.vetting:
-            half = footprint(self.method, outline.half(), stars)
-            peaks.append(kept + 4 * outline.exposure + half.plan + 3 * own.fitted + own.fitting(threads))
-        moved = sum(star.data * outline.pixels / star.pixels + star.planes for star in stars)
-        templates = len(self.templates) if isinstance(self.templates, list | tuple | Mapping) else 3
-        return moved + SLACK * (TEMPLATE * templates * outline.pixels + max(peaks))
+        return LIBRARIES + _bytes(*stars, *self.references, *self.beside) + self.unread * _bytes(stars[0])
 
     def _allowed(self, *stars: Observation) -> float:
-        mine = min(psutil.Process().memory_info().rss, self._held(*stars) + self._fits())
-        return min(psutil.virtual_memory().available + mine, (self.memory or np.inf) * GIGABYTE)
+        mine = min(psutil.Process().memory_info().rss, self._held(*stars))
+        return min(free_memory() + mine, (self.memory or np.inf) * GIGABYTE)
 
-    def _refusal(self, figure: str, allowed: float, aside: str = "") -> InputError:
-        limit = "allowed" if self.memory and allowed == self.memory * GIGABYTE else "free"
+    def _refusal(self, need: float, room: float) -> InputError:
+        limit = "allowed" if self.memory and room == self.memory * GIGABYTE else "free"
+        figure = np.ceil(100 * need / GIGABYTE) / 100  # rounded up, so that it can be given as the limit
         return InputError(
-            f"This job needs about {figure} of memory{aside}, but only {allowed / GIGABYTE:.3g} GB is "
+            f"This job needs about {figure:.2f} GB of memory, but only {room / GIGABYTE:.3g} GB is "
             f"{limit}; give it more, or search fewer separations, crop the frames, or give fewer exposures."
         )
 
 
+def _foreseen(obs: Observation) -> tuple[float, np.ndarray]:
+    """The greatest separation and the resolution, as if the field filled the frames."""
+    resolution = diffraction_limit(obs)
+    usual = USUAL_RESOLUTION * obs.wavelengths / obs.wavelengths.mean()
+    return min(obs.data.shape[2:]) / 2, usual if resolution is None else resolution
+
+
 def _most_threads(fit: Callable[[int], bool]) -> int:
     return next(filter(fit, range(threads_in_use(), 1, -1)), 1)
-
-
-def _gigabytes(count: float) -> str:
-    """Rounded up, so that the figure can be given as the limit."""
-    return f"{np.ceil(100 * count / GIGABYTE) / 100:.2f} GB"
 
 
 def _bytes(*stars: Observation) -> int:

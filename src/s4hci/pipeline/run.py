@@ -40,6 +40,7 @@ def run(
     method: Model | None = None,
     templates: Any = None,
     separations: tuple[Any, Any] | None = None,
+    sector: tuple[Any, Any] | None = None,
     references: Iterable[Any] | None = None,
     settings: Settings | str | PathLike[str] | None = None,
     overwrite: bool = False,
@@ -62,7 +63,13 @@ def run(
             files are read, and must not have changed.
         overwrite: Whether to replace an earlier result in `output`. No other file is ever replaced.
     """
-    choices = {"method": method, "templates": templates, "separations": separations, "references": references}
+    choices = {
+        "method": method,
+        "templates": templates,
+        "separations": separations,
+        "sector": sector,
+        "references": references,
+    }
     settings = Settings.of(settings).updated(overrides, source=source, **choices)
     folder = None if output is None else storage.result_folder(output, overwrite)
     with using(threads, device, progress):
@@ -101,15 +108,7 @@ def _read(settings: Settings, memory: float | None, whole: bool) -> tuple[Job, O
     given = [settings.source] if isinstance(settings.source, Observation) else []
     method, stars = model_of(settings.method), list[Observation]()
     job = Job(
-        memory,
-        method,
-        settings.separations,
-        settings.templates,
-        spectra=whole,
-        vetting=whole,
-        figures=True,
-        beside=given,
-        lets_go=not given,
+        memory, method, settings.separations, settings.templates, settings.sector, spectra=whole, beside=given
     )
 
     def admit(obs: Observation) -> None:

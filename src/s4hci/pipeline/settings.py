@@ -28,9 +28,18 @@ METHODS = {"whitened": "WhitenedS4", "s4": "S4", "klip": "KLIP", "loci": "LOCI",
 # What holds for every star that the instrument saw, and so also serves to read reference stars.
 OF_THE_INSTRUMENT = (
     *("instrument", "axes", "hdu", "per_second", "wavelengths", "pixel_scale", "mask_radius", "diameter"),
-    *("transmission", "gain", "mirror"),
+    *("transmission", "gain", "mirror", "channels"),
 )
-_WORDS = ("name", "instrument", "axes", "order", "hdu", "notes")  # keywords whose text is never a path
+_WORDS = (
+    "name",
+    "instrument",
+    "axes",
+    "order",
+    "hdu",
+    "notes",
+    "exposures",
+    "channels",
+)  # keywords whose text is never a path
 _MOST_NUMBERS = 100_000  # in one array of a settings file
 _KINDS: dict[str, Any] = {"files": str | list | dict, "references": list, "templates": str | list | dict}
 _IN_MEMORY = {"in_memory": True}  # stands for what a settings file cannot hold
@@ -41,7 +50,7 @@ class Settings:
     """Attributes:
     source: What `read` takes, or an `Observation`.
     overrides: Keywords of `read`.
-    method, separations: As for `detect`.
+    method, separations, sector: As for `detect`.
     templates: As for `detect`, or paths of spectra.
     references: Other stars, each like `source`.
     checksums: The SHA-256 that each input file had, by path.
@@ -56,6 +65,7 @@ class Settings:
     references: tuple[Any, ...] = ()
     checksums: Mapping[str, str] = field(default_factory=dict)
     version: str = s4hci.__version__
+    sector: tuple[Any, Any] | None = None
 
     @classmethod
     def of(cls, given: "Settings | str | PathLike[str] | None") -> "Settings":
@@ -90,6 +100,7 @@ class Settings:
         return {
             "method": self.method,
             "separations": self.separations,
+            "sector": self.sector,
             "templates": bank,
             "references": stars,
         }
@@ -132,6 +143,7 @@ class Settings:
             "files": absolute.source,
             "references": absolute.references,
             "separations": self.separations,
+            "sector": self.sector,
             "templates": absolute.templates or {},
             "method": _described(self.method),
             "read": absolute.overrides,
@@ -162,6 +174,7 @@ class Settings:
                 tuple(content.pop("references", ())),
                 dict(content.pop("checksums", {})),
                 str(content.pop("s4hci_version", s4hci.__version__)),
+                content.pop("sector", None),
             )
             if content:
                 raise ValueError(f"it has the unknown key {next(iter(content))!r}")
@@ -252,7 +265,7 @@ def _plain(value: Any) -> Any:
     """In the types that TOML has."""
     if isinstance(value, Mapping):
         return {_plain(name): _plain(item) for name, item in value.items() if item is not None}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     if isinstance(value, Template):
         return _plain(value.contrast)

@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from astropy import units as u
 
 from s4hci.companion import Source, add_light
 from s4hci.compute import Array, current, to_device, to_host
-from s4hci.geometry import offsets, rotation
+from s4hci.errors import InputError
+from s4hci.geometry import offsets, rotation, to_polar
 from s4hci.observation import Observation
 
 NEAR_MASK = 2.0  # resolution elements beyond the coronagraph's edge, within which it dims a source
@@ -34,6 +36,7 @@ class Scene:
         scale: The power of two by which the data and the PSF were multiplied, to keep their squares within
             float32. It is 1 for data in everyday units, and never changes a contrast.
         unsaturated: (y, x): about a saturated star, the share of the frames in which more light would show.
+        sector: (y, x): the places of interest. The noise is still measured round whole rings.
         memo: Where a model keeps work that added sources do not change. `plus` and `minus` share it.
     """
 
@@ -46,6 +49,7 @@ class Scene:
     references: tuple["Scene", ...] = ()
     scale: float = 1.0
     unsaturated: np.ndarray | None = None
+    sector: Any = True
     memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def plus(self, sources: Iterable[Source], held_out: Iterable[Source] = ()) -> "Scene":
@@ -55,6 +59,20 @@ class Scene:
 
     def minus(self, sources: Iterable[Source]) -> "Scene":
         return self.plus(-source for source in sources)
+
+    def within(self, sector: Any) -> "Scene":
+        """With its `sector` between two position angles, if they are given."""
+        if sector is None:
+            return self
+        try:
+            start, end = u.Quantity(sector, u.deg).value
+        except (TypeError, ValueError) as error:
+            raise InputError(f"sector is {sector}; give two position angles, in degrees.") from error
+        inside = (to_polar(self.offsets)[1] - start) % 360 <= ((end - start) % 360 or 360 * (end != start))
+        if start == end or not np.any(inside & self.searched):
+            raise InputError(f"The sector from {start:g} to {end:g} degrees holds nothing; give a wider one.")
+        note = f"Only position angles from {start:g} to {end:g} degrees were searched."
+        return replace(self, obs=self.obs.replace(notes=(*self.obs.notes, note)), sector=inside)
 
     def only(self, sources: Iterable[Source]) -> "Scene":
         """These sources, without the star."""

@@ -113,7 +113,7 @@ class Detection:
     @classmethod
     def of(cls, search: Search) -> Self:
         scene, maps = search.scene, search.maps
-        snr = np.where(scene.searched, search.snr, np.nan)
+        snr = np.where(scene.searched & scene.sector, search.snr, np.nan)
         significance = search.significance(snr, scene.separation, maps.lines[:, None, None])
         best, candidates = np.nan_to_num(significance).argmax(0)[None], _candidates(search)
         return cls(

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import psutil
 
 from s4hci.companion import Companion, Source
 from s4hci.companion.templates import planck
-from s4hci.compute import each, using
+from s4hci.compute import each, free_memory, using
 from s4hci.errors import InputError
 from s4hci.geometry import offsets, to_detector
 from s4hci.observation import Observation
@@ -40,7 +39,7 @@ def simulate(
     if not all(isinstance(companion, Companion) for companion in companions):
         raise InputError(f"companions is {companions!r}; give a list of s4hci.Companion.")
     shape = (settings.exposures, len(settings.wavelengths), settings.size, settings.size)
-    if (need := _bytes_needed(settings)) > psutil.virtual_memory().available:
+    if (need := _bytes_needed(settings)) > free_memory():
         raise InputError(
             f"Simulating data of shape {shape} takes about {need / 1e9:.3g} GB, which is more than is free; "
             "give fewer exposures or channels, or a smaller size."

@@ -9,9 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from s4hci.compute import Progress, threads_in_use, using
+from s4hci.compute import Progress, free_memory, threads_in_use, using
 from s4hci.errors import InputError
 from s4hci.io.paths import Paths, expand
 from s4hci.io.reader import check_keywords
@@ -39,6 +37,7 @@ def survey(
     method: Model | None = None,
     templates: Any = None,
     separations: tuple[Any, Any] | None = None,
+    sector: tuple[Any, Any] | None = None,
     references: Iterable[Any] | None = None,
     settings: Settings | str | PathLike[str] | None = None,
     overwrite: bool = False,
@@ -70,7 +69,13 @@ def survey(
             raise InputError(f"{name} is {value}; give a positive number.")
     if scheduler is not None and workers:
         raise InputError("Both a scheduler and a number of workers are given; give one.")
-    choices = {"method": method, "templates": templates, "separations": separations, "references": references}
+    choices = {
+        "method": method,
+        "templates": templates,
+        "separations": separations,
+        "sector": sector,
+        "references": references,
+    }
     settings = _portable(Settings.of(settings).updated(overrides, **choices))
 
     folder = Folder.at(Path(output).expanduser().resolve(), "survey", FILES, overwrite=True)
@@ -142,7 +147,7 @@ def _workers(tasks: Sequence[Task], cores: int, memory: float | None) -> int:
     """One for each core, or as many as could all take the largest star at once."""
     largest = max(_gigabytes([task.settings.source]) for task in tasks)
     need = LIBRARIES + COPIES * (largest + _gigabytes(tasks[0].settings.references))
-    free = psutil.virtual_memory().available / GIGABYTE
+    free = free_memory() / GIGABYTE
     return max(1, min(cores, int(min(free, memory or free) / need)))
 
 

@@ -13,8 +13,8 @@ from array_api_compat import array_namespace
 from s4hci.companion import Source, throughput
 from s4hci.compute import Array, each, to_device, to_host
 from s4hci.errors import InputError
-from s4hci.models.protocol import Terms
-from s4hci.models.s4.basis import basis_past, principal_components
+from s4hci.models.protocol import Size, Terms
+from s4hci.models.s4.basis import SPARE, basis_past, principal_components
 from s4hci.models.s4.holdout import held_out_projections
 from s4hci.models.s4.probes import Probes
 from s4hci.models.s4.rings import Ring, angle_count, exposure_groups, masked_data, to_map
@@ -76,6 +76,14 @@ class S4:
     def counts(self) -> tuple[int, ...]:
         """Every number of components asked for."""
         return tuple(self.components) if isinstance(self.components, Sequence) else (self.components,)
+
+    def memory(self, size: Size) -> tuple[float, float]:
+        """Each place's response; and on each thread, the outermost ring's patches and their basis."""
+        patches, length = 2 * np.pi * size.separation * size.exposures, self.ring_width * self.patch_width
+        responses = 4 * np.pi * size.separation**2 * size.channels * (size.channels + 4) * len(self.counts)
+        basis = min(1.2 * max(self.counts) + SPARE[-1], patches, length * size.channels)
+        ring = 9 * patches * length * size.channels + 30 * (patches + length * size.channels) * basis
+        return 3 * responses + 4 * size.exposures * size.channels * size.pixels, ring
 
     def fit(self, scene: Scene) -> "S4Filter":
         separations = range(max(floor(scene.separations[0]), 1), max(ceil(scene.separations[1]), 1) + 1)

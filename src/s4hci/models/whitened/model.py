@@ -10,10 +10,12 @@ from array_api_compat import array_namespace, is_numpy_array
 
 from s4hci.companion import DEFAULT_BANK, Source
 from s4hci.compute import Array, current, each, to_host, using
-from s4hci.models.protocol import Terms
+from s4hci.models.protocol import Size, Terms, grouping
 from s4hci.models.whitened.bins import Bins
+from s4hci.models.whitened.frame import REACH, SAMPLING
 from s4hci.models.whitened.matching import Matcher
 from s4hci.models.whitened.plan import Plan
+from s4hci.models.whitened.stacks import AMPLE_FRAMES, MOST_STACKS, REFERENCE_FRAMES, SMEAR
 from s4hci.models.whitened.whitening import Whitening
 from s4hci.models.whitened.zone import Zone
 from s4hci.prepare.scene import Scene
@@ -31,6 +33,18 @@ class WhitenedS4:
     bin_channels: bool = True
 
     default_templates: ClassVar = DEFAULT_BANK
+
+    def memory(self, size: Size) -> tuple[float, float]:
+        sampling, elements = np.interp(size.channels, *SAMPLING), size.sweep / size.resolution.mean()
+        stacks = min(size.stacks(np.clip(elements * size.channels / AMPLE_FRAMES, *SMEAR)), MOST_STACKS)
+        others = min(
+            size.references, max(REFERENCE_FRAMES // size.channels, size.references // size.exposures)
+        )
+        width = 2 * sampling * (size.separation / size.resolution.min() + REACH)
+        image = 4 * width**2 * size.channels  # in the speckle frame
+        terms = len(grouping(stacks, size.channels))
+        shared = (2 * (stacks + others) + 14 * terms + 20) * image + 1000 * width**2
+        return shared, 1.5 * (stacks + others) * image
 
     def fit(self, scene: Scene) -> "WhitenedFilter":
         bins, plan, matcher = _groundwork(self, scene)

@@ -68,7 +68,7 @@ class Plan:
         levels = _levels(images.mean(0), usable, common)
         frame = frame.registered(images.mean(0) / levels, usable)
         alike = list(images / levels)
-        if len(some) * channels == 1:  # then only other stars share the speckles
+        if len(some) * channels < FEW_FRAMES:  # other stars share the speckles too
             for star, stack in others[:NOISE_FRAMES]:
                 image = to_host(frame.zoom(stack.image(star)))
                 alike.append(image / _levels(image, usable, common))
