@@ -1,5 +1,6 @@
 import sys
 import threading
+from types import SimpleNamespace
 
 import array_api_strict as strict
 import numpy as np
@@ -79,4 +80,13 @@ def test_read_only_arrays_reach_the_host():
 def test_impossible_resources_are_refused(settings, words, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(InputError, match=words), using(**settings):
+        pass
+
+
+def test_a_gpu_that_cannot_multiply_is_refused(monkeypatch):
+    def ones(*_):
+        raise OSError("libcublas.so.12: cannot open shared object file")
+
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ones=ones))
+    with pytest.raises(InputError, match=r"libcublas.*extra 'gpu'"), using(device="cuda"):
         pass

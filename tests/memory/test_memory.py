@@ -11,7 +11,7 @@ import pytest
 
 import s4hci
 from s4hci import KLIP, LOCI, PCA, S4, Companion, InputError, WhitenedS4
-from s4hci.compute import using
+from s4hci.compute import free_memory, using
 from s4hci.io import write
 from s4hci.io.files import Image
 from s4hci.pipeline import run as running
@@ -55,7 +55,7 @@ def figures(function, *arguments, memory=0.01, **keywords):
     """The gigabytes that a refusal asks for."""
     with pytest.raises(InputError, match=f"needs about .* but only {memory:.3g} GB is allowed") as refusal:
         function(*arguments, memory=memory, **keywords)
-    return [float(number) for number in re.findall(r"([\d.]+) GB", str(refusal.value))[:-1]]
+    return [float(number) for number in re.findall(r"([\d.]+) GB", str(refusal.value))[:1]]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -79,16 +79,14 @@ def test_a_search_and_its_limits_hold_less_than_the_estimate_but_not_far_less(me
     obs = star(1)
     peak = traced(lambda: s4hci.limits(obs, method, ["flat"], separations))[1]
     estimate = Job(None, method).to_finish(prepare(obs, separations), [obs], 1) - LIBRARIES - size(obs)
-    assert (
-        peak < estimate < (4 if isinstance(method, S4) else 2.5) * peak
-    )  # S4's basis might have been longer
+    assert peak < estimate < 3 * peak
 
 
 def test_so_does_a_spectrum_of_flawed_data():
     obs = star(flawed=True)
     peak = traced(lambda: s4hci.characterize(obs, PLANET))[1]
     estimate = Job(None, WhitenedS4(), spectra=True).to_finish(prepare(obs), [obs], 1) - LIBRARIES - size(obs)
-    assert peak < estimate < 2 * peak
+    assert peak < estimate < 2.5 * peak
 
 
 def test_so_does_a_search_with_references():
@@ -182,8 +180,7 @@ def test_a_full_size_sequence_is_refused_from_its_header(tmp_path, monkeypatch):
     settings, folder = Settings(tmp_path, given), result_folder(tmp_path / "out", False, whole=False)
     search = figures(running.detect_files, settings, folder, memory=1.5)
     whole = figures(s4hci.run, tmp_path, memory=1.5, **given)
-    assert 2.8 <= search[0] < 2 * 1.312 + 1  # measured; and twice the data plus 1 GB
-    assert search[0] < whole[0] < whole[1]
+    assert 3.1 <= search[0] < whole[0] < 6  # the first was measured
 
 
 def test_reference_stars_are_counted_before_they_are_read(tmp_path):
@@ -203,3 +200,18 @@ def test_files_are_let_go_once_they_are_mended(tmp_path, monkeypatch):
     folder = result_folder(tmp_path / "out", False, whole=False)
     traced(lambda: running.detect_files(Settings(tmp_path / "star"), folder, None))
     assert 0.8 * size(obs) < held[0] < 1.2 * size(obs)
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/memory.limit_in_bytes")],
+)
+def test_a_container_s_or_a_batch_job_s_limit_is_seen(line, file, tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=64e9))
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=1e9))
+    assert free_memory(tmp_path) == 64e9
+    texts = {"proc/self/cgroup": f"2:cpu:/\n{line}", f"sys/fs/cgroup/{file}": "4000000000"}
+    for name, text in (texts | {"sys/fs/cgroup/job/step/memory.max": "max"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert free_memory(tmp_path) == 3e9

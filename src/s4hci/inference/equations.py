@@ -14,7 +14,7 @@ from s4hci.inference.fit import Fit
 from s4hci.inference.peaks import with_slopes
 
 DEAD = 1e-6  # of the best channel's weight: a channel with less holds no information
-STRAY = 0.3  # of its mean contrast: how far each channel is expected to stray from a template
+STRAY = 0.3  # of its highest contrast: how far each channel is expected to stray from a template
 PACE = 0.33  # resolution elements: the error in the place of a source of one sigma, roughly
 LONGEST_MOVE = 0.2  # resolution elements in one step
 
@@ -64,7 +64,7 @@ class Equations:
         prior = np.zeros_like(data)
         if template is not None:
             prior = np.eye(len(data)) - np.outer(template, template) / (template @ template)
-            prior /= (STRAY * np.abs(source.contrast).mean()) ** 2 or np.inf
+            prior /= (STRAY * np.abs(source.contrast).max()) ** 2 or np.inf
         matrix = (data + data.T) / 2 + prior
         live = seen & (np.diag(matrix) > DEAD * max(np.diag(data).max(), 0))
         scale = np.diag(matrix)[live] ** -0.5

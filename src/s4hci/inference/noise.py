@@ -21,7 +21,7 @@ _CLIPPED_VARIANCE = float(
     - CLIP * (2 / np.pi) ** 0.5 * np.exp(-(CLIP**2) / 2)
     + CLIP**2 * special.erfc(CLIP / 2**0.5)
 )
-_EFFICIENCY = 0.55  # of the clipped and iterated variance against a plain one, as random fields show it
+_EFFICIENCY = 0.7  # of the clipped and iterated variance against a plain one, as random fields show it
 _MEAN_LOG = (np.euler_gamma + np.log(2)) / 2  # how far the mean log of a Gaussian's size is below zero
 
 

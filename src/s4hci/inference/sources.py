@@ -7,6 +7,7 @@ noise of its ring, and its side lobes look like further sources.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy import ndimage
@@ -31,6 +32,8 @@ PSF_ERROR = 0.2  # of a source's image in the maps: what a PSF and a flat field 
 BRIGHT = 60.0  # the S/N from which a first guess is too far out for the model not to learn the rest
 BENT = 9.0  # the S/N from which a source bends the fit so far that its own peak misleads
 WINGS = 0.08  # of its peak, over the cube of the distance in resolution elements: an Airy pattern's rings
+
+Peak: TypeAlias = tuple[Source, int, float]  # with the index of its spectrum, and its S/N
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +97,7 @@ class Residual:
             variance += (WINGS * snr / (1 + (np.abs(scene.offsets - source.offset) / scene.fwhm) ** 3)) ** 2
         return np.sqrt(variance)
 
-    def peaks(
-        self, heights: np.ndarray, sign: int = 1, avoid: Sequence[complex] = ()
-    ) -> Iterator[tuple[Source, int, float]]:
+    def peaks(self, heights: np.ndarray, sign: int = 1, avoid: Sequence[complex] = ()) -> Iterator[Peak]:
         """Source, spectrum and S/N at each positive maximum of (spectrum, y, x) heights, highest first."""
         maps, best, places = self.maps, heights.max(0), list(avoid)
         scene = maps.fit.scene
@@ -144,31 +145,28 @@ def _new_sources(residual: Residual, tried: list[complex]) -> list[Estimate]:
     if bent := [source for source, _, snr in bright + dark if snr > BENT]:
         residual = Residual.of(fit.without(fit.sources, bent), residual.maps.templates)
         bright, dark = _strongest(residual, excess, known)
-    sources = [source for source, *_ in bright]
-    if dark:  # each may be the side lobe of the brightest place near it, or the other way round
-        rivals = [_brightest_near(residual, source, known) for source, *_ in dark]
-        pairs = [(source, rival) for (source, *_), rival in zip(dark, rivals, strict=True)]
-        verdicts = wins(
-            residual.maps.fit, [(source, rival or source * 0) for source, rival in pairs], residual.variance
-        )
-        winners = [source for (source, _), verdict in zip(pairs, verdicts, strict=True) if verdict]
-        sources = winners or sources or [rival for rival in rivals[:1] if rival]
+    # A dark peak may be the side lobe of the brightest place near it, or the other way round.
+    rivals = [_brightest_near(residual, source, known) for source, *_ in dark]
+    doubtful = [
+        (peak, rival) for peak, rival in zip(dark, rivals, strict=True) if not rival or peak[2] > rival[2]
+    ]
+    pairs = [(peak[0], rival[0] if rival else peak[0] * 0) for peak, rival in doubtful]
+    verdicts = wins(residual.maps.fit, pairs, residual.variance)
+    dark = [peak for (peak, _), verdict in zip(doubtful, verdicts, strict=True) if verdict]
+    higher = [peak for peak in bright if not dark or peak[2] > dark[0][2]]
+    sources = [source for source, *_ in higher or dark or filter(None, rivals[:1])]
     return _estimates(residual, residual.maps.fit, sources, bool(bent))
 
 
-def _brightest_near(residual: Residual, source: Source, known: list[complex]) -> Source | None:
+def _brightest_near(residual: Residual, source: Source, known: list[complex]) -> Peak | None:
     scene, maps = residual.maps.fit.scene, residual.maps
     # As the field turns, side lobes spread round the ring.
     arc = source.offset * np.exp(1j * np.radians(scene.obs.field_rotation) * np.linspace(-1, 1, 9))
     near = np.abs(scene.offsets - arc[:, None, None]).min(0) < LOBES * scene.fwhm
-    return next(
-        (peak for peak, *_ in residual.peaks(maps.snr * near * ~maps.lines[:, None, None], 1, known)), None
-    )
+    return next(residual.peaks(maps.snr * near * ~maps.lines[:, None, None], 1, known), None)
 
 
-def _strongest(
-    residual: Residual, excess: np.ndarray, known: list[complex]
-) -> list[list[tuple[Source, int, float]]]:
+def _strongest(residual: Residual, excess: np.ndarray, known: list[complex]) -> list[list[Peak]]:
     """The bright peaks and the dark."""
     maps, scene = residual.maps, residual.maps.fit.scene
     trials = scene.searched.sum() / scene.fwhm**2 * np.bincount(maps.lines)[maps.lines.astype(int)]
