@@ -1,9 +1,13 @@
 """How often empty simulated stars give a candidate below each false-alarm probability.
 
-python benchmarks/false_alarms.py [--stars 80] [--first-seed 1000]
+python benchmarks/false_alarms.py [--stars 80] [--first-seed 1000] [--real FOLDER KEYWORDS]
+
+With --real, the stars are one ADI sequence, less its companions and with its angles shuffled. KEYWORDS are
+those of `s4hci.read`, as JSON.
 """
 
 import argparse
+import json
 
 import numpy as np
 
@@ -38,6 +42,13 @@ def least_probability(preset, settings, seed):
     return s4hci.detect(star, references=others, threads=1).candidates["false_alarm_probability"].min()
 
 
+def shuffled(obs, seeds):
+    search = s4hci.detect(obs).search
+    empty = search.scene.obs.replace(data=search.scene.minus(one.source for one in search.detections).data())
+    skies = (empty.replace(angles=np.random.default_rng(seed).permutation(obs.angles)) for seed in seeds)
+    return [s4hci.detect(sky).candidates["false_alarm_probability"].min() for sky in skies]
+
+
 def row(name, chances):
     shares = "".join(f"{np.mean(np.less(chances, level)):10.1%}" for level in LEVELS)
     print(f"{name:30}{len(chances):6}{shares}", flush=True)
@@ -47,11 +58,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stars", type=int, default=80, help="of each kind")
     parser.add_argument("--first-seed", type=int, default=1000)
-    arguments = parser.parse_args()
+    parser.add_argument("--real", nargs=2, metavar=("FOLDER", "KEYWORDS"))
+    given = parser.parse_args()
     print(f"{'':30} stars" + "".join(f"{f'< {level}':>10}" for level in LEVELS))
-    everything = []
-    for name, sky in SKIES.items():
-        chances = [least_probability(*sky, arguments.first_seed + n) for n in range(arguments.stars)]
-        row(name, chances)
+    seeds, everything = range(given.first_seed, given.first_seed + given.stars), []
+    for name, sky in () if given.real else SKIES.items():
+        row(name, chances := [least_probability(*sky, seed) for seed in seeds])
         everything += chances
+    if given.real:
+        everything = shuffled(s4hci.read(given.real[0], **json.loads(given.real[1])), seeds)
     row("all", everything)

@@ -1,4 +1,4 @@
-"""The default detector against tuned pyKLIP and VIP, on simulated stars. See docs/comparison.md."""
+"""The default detector against tuned pyKLIP and VIP. See docs/comparison.md."""
 
 import json
 import multiprocessing
@@ -9,9 +9,12 @@ from typing import Annotated
 import numpy as np
 import tuning
 import typer
+from depth import Sky
 from methods import PEERS, default_detector
 from scoring import SETUPS, Trial, calibrate, geometric_mean
 from threadpoolctl import threadpool_limits
+
+import s4hci
 
 TUNED = Path(__file__).with_name("tuned.json")
 TUNING_SEED = 1
@@ -62,6 +65,21 @@ def compare(setups: Setups = None):
         _print_ratios(ratios[-1])
     print("Geometric mean")
     _print_ratios(geometric_mean(ratios, 0))
+
+
+@app.command()
+def depth(
+    folder: Path,
+    separations: tuple[float, float],
+    keywords: Annotated[str, typer.Argument(help="Of `s4hci.read`, as JSON; with the diameter.")] = "{}",
+    batches: Annotated[int, typer.Option(help="Of four companions, for each sense of rotation.")] = 8,
+    seed: int = 0,
+):
+    """The contrast that s4hci and tuned pyKLIP find half of the time in a real sequence of one channel."""
+    sky = Sky(s4hci.read(folder, **json.loads(keywords)), separations, batches, seed)
+    peer = sky.tuned()
+    ours, theirs = sky.depth(sky.ours), sky.depth(peer)
+    print(f"{folder.name}: s4hci {ours:.2f}, pyKLIP {theirs:.2f} {peer.keywords}; ratio {theirs / ours:.2f}")
 
 
 def _measure(method, trials):

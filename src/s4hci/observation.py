@@ -13,6 +13,8 @@ from s4hci.errors import InputError
 
 FLUX_UNIT = u.W / u.m**2 / u.um
 WAVELENGTH_RANGE = (0.2, 30.0)  # microns
+EPOCHS = (40_000, 100_000)  # modified Julian dates, from 1968 to 2132
+FINEST_SCALE = 0.5  # mas: a fifth of lambda/D for a 40 m telescope in visible light
 _SCALAR_UNITS = {
     "mask_radius": u.pix,
     "pixel_scale": u.mas,
@@ -129,6 +131,16 @@ class Observation:
             values["pixel_scale"] = self.pixel_scale * u.pix
         for name in ("pixel_scale", "diameter", "gain", "epoch", "star_temperature"):
             values[name] = _positive(name, values[name])
+        if self.epoch is not None and not EPOCHS[0] < self.epoch < EPOCHS[1]:
+            raise InputError(
+                f"epoch is {self.epoch}, which may be a year or a Julian date; give a modified Julian date, "
+                "such as 60091.5, or an astropy Time."
+            )
+        if self.pixel_scale is not None and self.pixel_scale < FINEST_SCALE:
+            raise InputError(
+                f"pixel_scale is {self.pixel_scale:g}, which looks like arcseconds; give milliarcseconds "
+                f"({1000 * self.pixel_scale:g}), or an astropy quantity."
+            )
         if self.mask_radius is not None:
             values["mask_radius"] = _positive("mask_radius", self.pixels(self.mask_radius), zero=True)
         values["north_offset"] = float(_each("north_offset", self.north_offset, 1, "sequence", u.deg)[0])

@@ -104,10 +104,10 @@ def test_orbitize_gets_only_calibrated_detections(made, tmp_path, lack):
     assert not list(tmp_path.iterdir())
 
 
-def test_species_gets_flux_with_the_stars_error_and_no_dead_channel(made, tmp_path):
+def test_species_gets_flux_with_statistical_errors_and_no_dead_channel(made, tmp_path):
     spectrum, covariance = map(np.loadtxt, write_species(made, tmp_path / "b.dat"))
     np.testing.assert_allclose(spectrum[:, :2], [[1.5, 2e-16], [1.6, 4e-16], [1.8, 4e-16]])
-    np.testing.assert_allclose(covariance * 1e34, [[20, 12, 8], [12, 32, 20], [8, 20, 25]])
+    np.testing.assert_allclose(covariance * 1e34, [[16, 4, 0], [4, 16, 4], [0, 4, 9]], atol=1e-9)
     np.testing.assert_allclose(spectrum[:, 2] ** 2, np.diag(covariance))
     for lack, cause in (({"relative": True}, "relative"), ({"star_spectrum": None}, "star's spectrum")):
         with pytest.raises(InputError, match=cause):

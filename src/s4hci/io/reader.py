@@ -129,6 +129,8 @@ def _offer(draft: Draft, values: Mapping[str, Any], source: str) -> None:
             raise InputError(f"{name} is NaN; give a number, or leave it out.")
         if name == "psf_scale" and value is not None and not 0 < (number(str(value)) or 0) < float("inf"):
             raise InputError(f"psf_scale is {value}; give one positive number.")
+        if name in ("negate_angles", "per_second") and isinstance(value, str):
+            raise InputError(f"{name} is the text {value!r}; give True or False.")
         if name == "waffle" and value is not None and not isinstance(value, Path):
             raise InputError("waffle must be the path of a file of frames with satellite spots.")
         draft.offer(name, float(value) if name == "psf_scale" and value else value, source)

@@ -2,19 +2,20 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from astropy import units as u
-from astropy.io import fits
+from astropy.io import ascii, fits
 from astropy.utils.exceptions import AstropyWarning
 
 from s4hci.errors import InputError
 from s4hci.io.files import complaining, holds_arrays, open_file
 from s4hci.io.text import Table, is_counter, read_table
+from s4hci.observation import FLUX_UNIT
 
 MOST_ENTRIES = 2**24
 _COLUMNS = {  # what a column may be called, the surest name first
@@ -56,6 +57,7 @@ class Column:
     values: np.ndarray
     unit: Any = None
     owners: tuple[str, ...] = ()
+    flux_unit: Any = None  # of a second column
 
     def to(self, unit: Any) -> np.ndarray:
         stated = self.unit is not None and self.unit.is_equivalent(unit)
@@ -123,7 +125,10 @@ def read_rows(path: Path, gaps: bool = False) -> Column:
     if not numeric:
         raise InputError(f"{path} holds no numbers; give a table of them.")
     rows = np.column_stack([source.numbers(i, gaps) for i in numeric[:2]])
-    return Column(rows, unit_in(source.names[numeric[0]]))
+    stated = re.sub(r"^\w*\s*", "", source.names[numeric[:2][-1]]).strip("[]")
+    with warnings.catch_warnings(action="ignore", category=AstropyWarning):
+        flux_unit = u.Unit(stated, parse_strict="silent")
+    return Column(rows, unit_in(source.names[numeric[0]]), flux_unit=flux_unit)
 
 
 def read_pairs(path: Path) -> Column:
@@ -132,17 +137,20 @@ def read_pairs(path: Path) -> Column:
     values = rows.values.squeeze()
     if values.ndim == 2 and len(values) <= 3 < values.shape[1]:
         values = values.T
-    return Column(values[:, :2] if values.ndim == 2 else values, rows.unit)
+    return replace(rows, values=values[:, :2] if values.ndim == 2 else values)
 
 
 def read_spectrum(path: str | PathLike[str]) -> np.ndarray:
-    """Rows of microns and flux, by rising wavelength, from the first two columns of a table."""
+    """Rows of microns and flux, by rising wavelength, from a table. A stated unit of flux is converted."""
     path = Path(path).expanduser()
     pairs = read_pairs(path)
     rows = pairs.values[np.isfinite(pairs.values).all(1)] if pairs.values.ndim == 2 else np.empty(0)
     if len(rows) < 2:
         raise InputError(f"{path} is not a spectrum; give two columns, of wavelength and flux.")
     rows[:, 0] = microns(Column(rows[:, 0], pairs.unit))[0]
+    density = u.spectral_density(rows[:, 0] * u.um)
+    if pairs.flux_unit is not None and pairs.flux_unit.is_equivalent(FLUX_UNIT, density):
+        rows[:, 1] = pairs.flux_unit.to(FLUX_UNIT, rows[:, 1], density)
     return rows[np.argsort(rows[:, 0])]
 
 
@@ -168,6 +176,12 @@ def fits_table(path: Path, hdu: int) -> Table:
 
 
 def _open(path: Path, columns: int) -> Column | Table:
+    if path.suffix.lower() == ".ecsv":
+        with complaining(path):
+            stated = ascii.read(path, format="ecsv", encoding="utf-8-sig").columns.values()
+        names = [f"{column.info.name} {column.unit or ''}".strip() for column in stated]
+        cells = np.array([list(map(str, column.value)) for column in stated], object).T
+        return Table(path, names, cells, list(range(1, len(cells) + 1)))
     if not holds_arrays(path):
         return read_table(path, columns)
     file = open_file(path).checked()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from astropy import units as u
 
 from s4hci.errors import InputError
 from s4hci.io.files import complaining
@@ -86,8 +87,15 @@ def read_table(path: Path, columns: int = 1) -> Table:
     width = max(len(rows[n]) for n in data)
     above = [line.lstrip("#%/ ") for n, line in lines.items() if n < first and re.search(r"[^-=#\s|+]", line)]
     names = _names(path, above[-1], separator, width) if above else [""] * width
+    if len(above) > 1 and any(names) and all(map(_is_unit, names)):  # a row of units, under the names
+        units, names = names, _names(path, above[-2], separator, width)
+        names = [f"{name} {unit}".strip() for name, unit in zip(names, units, strict=True)]
     cells = np.array([rows[n] + [""] * (width - len(rows[n])) for n in data], object)
     return Table(path, names, cells, data)
+
+
+def _is_unit(cell: str) -> bool:
+    return not isinstance(u.Unit(cell.strip("()[]-"), parse_strict="silent"), u.UnrecognizedUnit)
 
 
 def _is_data(row: list[str], kinds: list[bool]) -> bool:

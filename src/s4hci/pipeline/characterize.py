@@ -70,7 +70,7 @@ def characterize(
         job = Job(memory, earlier.fit.model, earlier.scene.separations, spectra=True, references=stars)
     with using(threads, device, progress):
         scene = job.prepare(require_observation(obs), alone=not (earlier and earlier.scene.references))
-        if earlier and _alike(scene.obs, earlier.scene.obs):  # so that a second mended copy is not kept
+        if earlier and scene.holds_data_of(earlier.scene):  # so that a second mended copy is not kept
             same = {name: getattr(earlier.scene.obs, name) for name in ("data", "variance", "mask")}
             scene = replace(scene, obs=scene.obs.replace(**same))
         else:
@@ -102,13 +102,6 @@ def measured(
             spectra, evidence, cut_outs(earlier, fit, spectra, evidence), strict=True
         )
     ]
-
-
-def _alike(one: Observation, other: Observation) -> bool:
-    names = (
-        "data wavelengths psf rotations center mirror mask variance transmission mask_radius exposure_times"
-    )
-    return all(np.array_equal(getattr(one, name), getattr(other, name)) for name in names.split())
 
 
 def _is_pair(value: Any) -> bool:

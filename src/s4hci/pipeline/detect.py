@@ -28,7 +28,7 @@ def detect(
     separations: tuple[Any, Any] | None = None,
     *,
     sector: tuple[Any, Any] | None = None,
-    references: Observation | Iterable[Observation] = (),
+    references: Observation | Iterable[Observation] | None = None,
     threads: int | None = None,
     memory: float | None = None,
     device: Any = None,
@@ -48,7 +48,8 @@ def detect(
         device: "cpu" or "cuda".
         progress: Called with a stage's name, its steps done, and its steps in all.
     """
-    references = [references] if isinstance(references, Observation) else references
+    references = [references] if isinstance(references, Observation) else references or ()
+
     stars = [require_observation(star) for star in references]
     job = Job(memory, model_of(method), separations, templates, sector, references=stars)
     with using(threads, device, progress):

@@ -56,7 +56,7 @@ def limits(
             hidden = wanted is not None and wanted[1] <= (obs.mask_radius or 0)
             found = detect(obs, method, templates, None if hidden else wanted, sector=sector, memory=memory)
         else:
-            _require_match(found, obs, (method, templates, sector))
+            _require_match(found, obs, (method, templates, sector), memory)
         assert found.search is not None
         job = Job(
             memory, found.search.fit.model, references=[star.obs for star in found.search.scene.references]
@@ -79,7 +79,7 @@ def limits_of(
     return Limits.of(model, ends, false_alarm_probability)
 
 
-def _require_match(found: Any, obs: Observation, choices: tuple[Any, ...]) -> None:
+def _require_match(found: Any, obs: Observation, choices: tuple[Any, ...], memory: float | None) -> None:
     if not isinstance(found, Detection) or found.search is None:
         raise InputError(
             "found holds no fitted model, as a saved detection does not; give what `detect` returned, or "
@@ -87,15 +87,5 @@ def _require_match(found: Any, obs: Observation, choices: tuple[Any, ...]) -> No
         )
     if any(choice is not None for choice in choices):
         raise InputError("found already decides the method, templates and sector; leave out it or them.")
-    if not _alike(found.search.scene.obs, obs):
+    if not Job(memory, found.search.fit.model).prepare(obs, alone=False).holds_data_of(found.search.scene):
         raise InputError("found is the search of another observation; give this one's, or leave it out.")
-
-
-def _alike(prepared: Observation, obs: Observation) -> bool:
-    """By what the preparation leaves as it was."""
-    return (
-        prepared.data.shape == obs.data.shape
-        and (prepared.name, prepared.files) == (obs.name, obs.files)
-        and np.array_equal(prepared.wavelengths, obs.wavelengths)
-        and np.array_equal(prepared.angles, obs.angles)
-    )

@@ -60,6 +60,14 @@ class Scene:
     def minus(self, sources: Iterable[Source]) -> "Scene":
         return self.plus(-source for source in sources)
 
+    def holds_data_of(self, other: "Scene") -> bool:
+        """Whether the two agree in everything that a search rests on."""
+        names = "data wavelengths psf rotations center mirror mask variance transmission mask_radius"
+        return all(
+            np.array_equal(getattr(self.obs, n), getattr(other.obs, n))
+            for n in [*names.split(), "exposure_times"]
+        )
+
     def within(self, sector: Any) -> "Scene":
         """With its `sector` between two position angles, if they are given."""
         if sector is None:

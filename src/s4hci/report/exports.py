@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -61,18 +62,21 @@ def write_species(
 ) -> tuple[Path, Path]:
     """Write a spectrum and its covariance as text for species, and return their paths.
 
-    The covariance goes beside `path`, with "_covariance" added to the name. Both include the error of the
-    star's flux, and leave out the channels that hold no information.
+    The covariance goes beside `path`, with "_covariance" added to the name. Both leave out the channels that
+    hold no information. The error of the star's flux is stated in the header, and is not in the errors:
+    scaled by a noisy spectrum, it would make a fitted model too faint (Peelle's puzzle).
 
     Raises:
         InputError: If the star's spectrum is unknown, or the contrasts are only relative.
     """
-    flux, covariance = (part.value for part in one.flux(star_spectrum))
+    statistical = replace(one, systematics={**one.systematics, "star_flux": 0.0})
+    flux, covariance = (part.value for part in statistical.flux(star_spectrum))
+    scale = f"\nall fluxes share a further relative error of {one.systematics['star_flux']:g}"
     rows = np.array([i for i in np.argsort(one.wavelengths) if np.isfinite(flux[i])], int)
     columns = np.column_stack([one.wavelengths, flux, np.sqrt(covariance.diagonal())])
     paths = Path(path), Path(path).with_stem(f"{Path(path).stem}_covariance")
     with _writing(paths, overwrite):
-        np.savetxt(paths[0], columns[rows], header="wavelength (um), flux and its error (W m-2 um-1)")
+        np.savetxt(paths[0], columns[rows], header="wavelength (um), flux and its error (W m-2 um-1)" + scale)
         np.savetxt(paths[1], covariance[np.ix_(rows, rows)], header="covariance (W m-2 um-1)^2")
     return paths
 
