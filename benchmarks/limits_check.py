@@ -18,7 +18,7 @@ COLUMNS = ("contrast", "contrast_50", "contrast_95")
 
 def companions_at(limits, column, count, rng, known=()):
     """Companions at the stated contrast, at random searched places far from each other and the known."""
-    rows, planted = limits.curve[np.isfinite(limits.curve[column])], []
+    rows, planted = limits.curve[np.isfinite(limits.curve[column]) & (limits.curve["template"] != "line")], []
     for _ in range(100 * count):
         row, angle = rows[rng.integers(len(rows))], rng.uniform(0, 360)
         offset = from_polar(row["separation"], angle)

@@ -12,7 +12,7 @@ from s4hci.inference.fit import MEAN_WIDTH, Fit
 from s4hci.inference.noise import Samples, local_excess, ring_moments
 from s4hci.inference.tracks import Tracks
 from s4hci.prepare.images import grown, ratio
-from s4hci.prepare.zone import EDGE
+from s4hci.prepare.zone import EDGE, clear_of_edges
 
 LEAST_VARIANCE = 0.05  # of its ring's mean: where the data give less, a map fades out
 OFF_FIELD = 0.1  # of the information further in
@@ -102,7 +102,9 @@ class SnrMaps:
         scene, rings, information = self.fit.scene, self.fit.rings, self.information[self.lines]
         usual = rings.maps(np.maximum.accumulate(rings.mean(information, scene.fwhm), -1))
         unseen = scene.searched & (information <= OFF_FIELD * usual)
-        return grown(unseen, 2 * round(EDGE * scene.fwhm) + 1)
+        # The field's edge spoils a line twice as far in: the channels that predict it are cut off there too.
+        inside = clear_of_edges(~scene.usable(scene.fullest()[0]).any(0), 2 * scene.fwhm)
+        return grown(unseen, 2 * round(EDGE * scene.fwhm) + 1) | ~inside
 
     def _over_noise(self, scores: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The S/N and the noise. The local variance needs a factor on each ring, as terms are correlated."""
