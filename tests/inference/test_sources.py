@@ -140,3 +140,12 @@ def test_the_map_is_a_filter_s_output_with_its_side_lobes():
     assert np.nanmax(found.snr) == pytest.approx(found.candidates["snr"][0], rel=0.15)
     assert np.nanmin(found.snr[distance > 2]) < -0.03 * np.nanmax(found.snr)
     assert np.nanstd(found.snr[distance > 12]) == pytest.approx(1, abs=0.3)
+
+
+def test_a_bright_flaw_that_photometry_mistakes_for_a_source_is_no_detection():
+    obs = star(exposures=7)
+    obs = obs.replace(angles=[0, 30, 40, 0.2, 20, 10, 0.4])  # the first, the middle and the last agree
+    stripe = np.exp(-((np.arange(81) - 40) ** 2) / 8 - (np.arange(81)[:, None] - 66) ** 2 / 30)
+    assert np.all(
+        detect(obs.replace(data=obs.data + 2 * obs.data.max() * stripe)).candidates["significance"] < 5.5
+    )

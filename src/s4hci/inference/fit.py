@@ -49,10 +49,13 @@ class Fit:
 
     @cached_property
     def empty(self) -> np.ndarray:
-        """(y, x): the searched pixels that are clear of sources and probes, and so measure the noise."""
+        """(y, x): the searched pixels that are clear of sources, and so measure the noise.
+
+        A probe counts as noise, as a peak of a null map does; so does a source that one has put back.
+        """
         empty = self.scene.searched.copy()
-        for source in *self.sources, *self.probes:
-            empty &= np.abs(self.scene.offsets - source.offset) > self.scene.fwhm
+        for offset in {source.offset for source in self.sources} - {probe.offset for probe in self.probes}:
+            empty &= np.abs(self.scene.offsets - offset) > self.scene.fwhm
         return empty if empty.any() else self.scene.searched
 
     @cached_property

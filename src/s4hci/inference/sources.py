@@ -28,6 +28,7 @@ SIDE_LOBE = 0.5  # of the highest peak: lower ones wait until that is out
 LOBES = 3.0  # resolution elements, within which a source has its deepest side lobes
 SETTLED = 2.5  # sigmas of a source that may stay in the data
 MOST_ROUNDS = 10
+HOLE = 0.75  # of a source: photometry that is twice too high leaves 0.5, and of no source at all 1
 PSF_ERROR = 0.2  # of a source's image in the maps: what a PSF and a flat field that are not quite right leave
 BRIGHT = 60.0  # the S/N from which a first guess is too far out for the model not to learn the rest
 BENT = 9.0  # the S/N from which a source bends the fit so far that its own peak misleads
@@ -115,12 +116,8 @@ class Residual:
 
 def take_out_sources(fit: Fit, templates: Sequence[Template]) -> Residual:
     """Accept the peaks that stand out, fit all that were accepted together, and repeat."""
-    plain, tried = bright_sources(fit), list[complex]()
-    bright = [source for source, _ in plain]
-    residual = Residual.of(fit.without(bright, bright), templates)
-    fresh = _estimates(residual, residual.maps.fit.plus(bright), bright, True) if bright else []
-    heights = {source.offset: height for source, height in plain}
-    fresh = [replace(e, held_out=True, photometry=(e.source, heights[e.source.offset])) for e in fresh]
+    residual, fresh = _start(fit, templates, bright_sources(fit))
+    tried = list[complex]()
     for _ in range(MOST_ROUNDS):
         if not (fresh := fresh or _new_sources(residual, tried)):
             break
@@ -135,6 +132,28 @@ def take_out_sources(fit: Fit, templates: Sequence[Template]) -> Residual:
             residual = Residual(SnrMaps(fit, templates), residual.response, kept)
         fresh = []
     return residual
+
+
+def _start(
+    fit: Fit, templates: Sequence[Template], plain: list[tuple[Source, float]]
+) -> tuple[Residual, list[Estimate]]:
+    """Without the sources that photometry found. One that leaves a hole as deep as itself was never there."""
+    bright, heights = [source for source, _ in plain], {source.offset: height for source, height in plain}
+    residual = Residual.of(fit.without(bright, bright), templates)
+    if not plain:
+        return residual, []
+    maps = residual.maps.snr[0], residual.image[0]
+    readings = [fit.read(np.array(maps), source.offset) for source in bright]
+
+    real = [
+        one for one, (left, light) in zip(plain, readings, strict=True) if left > -max(HOLE * light, SETTLED)
+    ]
+    if len(real) < len(plain):
+        return _start(fit, templates, real)
+    fresh = _estimates(residual, residual.maps.fit.plus(bright), bright, True)
+    return residual, [
+        replace(e, held_out=True, photometry=(e.source, heights[e.source.offset])) for e in fresh
+    ]
 
 
 def _new_sources(residual: Residual, tried: list[complex]) -> list[Estimate]:
