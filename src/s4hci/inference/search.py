@@ -103,7 +103,7 @@ class Search:
 
 
 def search(method: Model, fitter: Model, scene: Scene, templates: Sequence[Template]) -> Search:
-    """Search with any `method`. Sources are always fitted with the `fitter`, which must give a `MatchedFilter`."""
+    """Search with any `method`. Sources are fitted with the `fitter`, which must give a `MatchedFilter`."""
     first = Fit(fitter, scene)
     residual = take_out_sources(first, templates)
     fit, estimates = residual.maps.fit, residual.estimates
