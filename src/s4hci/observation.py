@@ -14,7 +14,6 @@ from s4hci.errors import InputError
 FLUX_UNIT = u.W / u.m**2 / u.um
 WAVELENGTH_RANGE = (0.2, 30.0)  # microns
 EPOCHS = (40_000, 100_000)  # modified Julian dates, from 1968 to 2132
-FINEST_SCALE = 0.5  # mas: a fifth of lambda/D for a 40 m telescope in visible light
 _SCALAR_UNITS = {
     "mask_radius": u.pix,
     "pixel_scale": u.mas,
@@ -135,11 +134,6 @@ class Observation:
             raise InputError(
                 f"epoch is {self.epoch}, which may be a year or a Julian date; give a modified Julian date, "
                 "such as 60091.5, or an astropy Time."
-            )
-        if self.pixel_scale is not None and self.pixel_scale < FINEST_SCALE:
-            raise InputError(
-                f"pixel_scale is {self.pixel_scale:g}, which looks like arcseconds; give milliarcseconds "
-                f"({1000 * self.pixel_scale:g}), or an astropy quantity."
             )
         if self.mask_radius is not None:
             values["mask_radius"] = _positive("mask_radius", self.pixels(self.mask_radius), zero=True)

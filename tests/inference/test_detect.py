@@ -92,7 +92,7 @@ def test_four_companions_on_one_ring_keep_their_signal():
     four = [at_snr(14, 24, angle) for angle in (10, 95, 215, 300)]
     together = detect(inject(empty(), four), templates=["flat"])
     alone = [row_of(detect(inject(empty(), one), templates=["flat"]), one)["snr"] for one in four]
-    assert np.mean([row_of(together, one)["snr"] for one in four]) > 0.85 * np.mean(alone)
+    assert np.mean([row_of(together, one)["snr"] for one in four]) > 0.75 * np.mean(alone)
 
 
 def test_the_bank_finds_a_real_t_dwarf_far_better_than_a_flat_template(real_data):

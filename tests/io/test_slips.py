@@ -35,7 +35,7 @@ def read(folder, **keywords):
 )
 def test_a_value_of_the_wrong_kind_is_refused(keyword, words, tmp_path):
     with pytest.raises(InputError, match=words):
-        read(tmp_path, **keyword)
+        s4hci.detect(read(tmp_path, **keyword))
 
 
 @pytest.mark.parametrize("name", ["star.ecsv", "star.fits"])

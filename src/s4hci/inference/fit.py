@@ -43,6 +43,12 @@ class Fit:
     def plus(self, probes: Iterable[Source]) -> "Fit":
         return replace(self, probes=tuple(probes))
 
+    def with_noise_from(self, empty: np.ndarray) -> "Fit":
+        """The same filter, with the noise measured on these pixels."""
+        fit = replace(self)
+        vars(fit).update(filter=self.filter, empty=empty)
+        return fit
+
     @cached_property
     def filter(self) -> Any:
         return self.model.fit(self.scene.minus(self.sources).plus(self.probes, self.held_out))

@@ -12,8 +12,10 @@ from s4hci.inference.explanations import in_half_the_exposures, ridge_level
 from s4hci.inference.false_alarms import DETECTION_LEVEL, FalseAlarms
 from s4hci.inference.fit import Fit
 from s4hci.inference.maps import SnrMaps
+from s4hci.inference.noise import WIDTH
 from s4hci.inference.sources import PSF_ERROR, Residual, take_out_sources
 from s4hci.models.protocol import Model
+from s4hci.prepare.images import ratio
 from s4hci.prepare.scene import Scene
 
 LISTED = 10  # the fewest peaks of the residual that are listed
@@ -176,6 +178,12 @@ def _put_back(residual: Residual, sources: list[Source]) -> tuple[np.ndarray, ..
     left, shown, light = (
         np.array([fit.read(m, s.offset) for s in sources]) for m in (maps.snr, refit.snr, image)
     )
+    radii = np.abs([source.offset for source in sources]) / (WIDTH * fit.scene.fwhm)
+    crowd = np.exp(-0.5 * (radii - radii[:, None]) ** 2).sum(1)[:, None]
+    if crowd.max() > 1.1:  # each answers only for its own share of the noise that they add to a ring
+        apart = SnrMaps(refit.fit.with_noise_from(fit.empty), maps.templates)
+        rise = np.array([fit.read(ratio(refit.sigma, apart.sigma), s.offset) for s in sources]).clip(1) ** 2
+        shown = shown * np.sqrt(rise / (1 + (rise - 1) / crowd))
     gained = (shown - left) / shares[:, None]
     # The frozen filter shows more of a source than a refit does, by a factor that is the source's own.
     own = np.arange(len(sources)), best

@@ -16,7 +16,7 @@ from s4hci.io.exposures import per_exposure
 from s4hci.io.files import Image, main_image
 from s4hci.io.sequence import Layout, axis_order
 from s4hci.io.values import checked, small_files, wavelengths_of
-from s4hci.observation import Observation
+from s4hci.observation import EPOCHS, Observation
 
 ATTRIBUTES = tuple(field.name for field in fields(Observation))
 
@@ -83,6 +83,9 @@ def _recorded(draft: Draft) -> dict[str, Any]:
     if draft.given("north_offset") and "angles" not in draft.values:
         draft.offer("oriented", True, "north_offset was given")
     values = {name: value for name, value in draft.values.items() if name in ATTRIBUTES}
+    epoch = values.get("epoch")
+    if isinstance(epoch, float) and not (draft.given("epoch") or EPOCHS[0] < epoch < EPOCHS[1]):
+        draft.notes.append(f"The files' time, {values.pop('epoch')}, is no modified Julian date; give epoch.")
     paths = [str(path) for path in (*(cube.path for cube in draft.cubes), *draft.used)]
     return values | {
         "files": tuple(dict.fromkeys([*paths, *values.get("files", ())])),

@@ -9,6 +9,7 @@ from s4hci.observation import Observation
 from s4hci.prepare.images import mean
 from s4hci.prepare.raw import frames, typical
 
+FINEST_SCALE = 0.5  # mas: a fifth of lambda/D for a 40 m telescope in visible light
 SMALLEST = 15  # pixels along a frame's side
 
 
@@ -38,6 +39,14 @@ def require_speckles(obs: Observation) -> None:
         raise InputError(
             f"There are no speckles in {named(obs)}: the star's light was already subtracted, or never "
             "there. Give the cubes from before the subtraction."
+        )
+
+
+def require_milliarcseconds(obs: Observation) -> None:
+    if obs.pixel_scale is not None and obs.pixel_scale < FINEST_SCALE:
+        raise InputError(
+            f"The pixel_scale of {named(obs)} is {obs.pixel_scale:g}, which looks like arcseconds; give "
+            f"milliarcseconds ({1000 * obs.pixel_scale:g}), or an astropy quantity."
         )
 
 

@@ -12,7 +12,7 @@ from s4hci.errors import InputError
 from s4hci.observation import Observation
 from s4hci.prepare import spots, zone
 from s4hci.prepare.centring import centred
-from s4hci.prepare.checks import named, require_diversity, require_speckles
+from s4hci.prepare.checks import named, require_diversity, require_milliarcseconds, require_speckles
 from s4hci.prepare.images import as_pairs, grown, spread
 from s4hci.prepare.psf import FROM_SPOTS, with_psf_and_resolution
 from s4hci.prepare.raw import brightness, typical
@@ -39,6 +39,7 @@ def prepare(
     """
     with using():
         obs = _without_void_variance(obs)
+        require_milliarcseconds(obs)
         require_speckles(obs)
         if alone:
             require_diversity(obs)
