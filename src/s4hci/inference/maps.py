@@ -103,7 +103,7 @@ class SnrMaps:
         usual = rings.maps(np.maximum.accumulate(rings.mean(information, scene.fwhm), -1))
         unseen = scene.searched & (information <= OFF_FIELD * usual)
         # The field's edge spoils a line twice as far in: the channels that predict it are cut off there too.
-        inside = clear_of_edges(~scene.usable(scene.fullest()[0]).any(0), 2 * scene.fwhm)
+        inside = clear_of_edges(np.asarray(~scene.usable(scene.fullest()[0]).any(0)), 2 * scene.fwhm)
         return grown(unseen, 2 * round(EDGE * scene.fwhm) + 1) | ~inside
 
     def _over_noise(self, scores: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
