@@ -79,6 +79,8 @@ def counted(results: Iterable[Result], count: int, stage: str) -> list[Result]:
         done.append(result)
         if stage and progress:
             progress(stage, len(done), count)
+    if stage and progress and len(done) < count:  # it needed fewer steps than it might have
+        progress(stage, count, count)
     return done
 
 

@@ -34,8 +34,7 @@ class Cubes:
         known = scene.searched & np.isfinite(data)
         residual = np.where(known & (residual != 0), residual, np.nan)  # a model gives 0 where it has none
         mean, sigma = ring_moments(fit.filter.scores, fit)
-        scores = fit.filter.scores + (fit.filter.apply(fit.sources) if fit.sources else 0)
-        snr = np.where(known, (scores - mean) / sigma, np.nan)
+        snr = np.where(known, (fit.filter.scores + fit.light - mean) / sigma, np.nan)
         data, residual = (np.divide(cube, scene.scale, dtype="f8").astype("f4") for cube in (data, residual))
         return cls(np.array(scene.obs.wavelengths), data, residual, snr.astype("f4"))
 

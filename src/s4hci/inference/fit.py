@@ -59,9 +59,7 @@ class Fit:
 
         A probe counts as noise, as a peak of a null map does; so does a source that one has put back.
         """
-        empty = self.scene.searched.copy()
-        for offset in {source.offset for source in self.sources} - {probe.offset for probe in self.probes}:
-            empty &= np.abs(self.scene.offsets - offset) > self.scene.fwhm
+        empty = self.scene.clear_of({s.offset for s in self.sources} - {p.offset for p in self.probes})
         return empty if empty.any() else self.scene.searched
 
     @cached_property
@@ -72,6 +70,11 @@ class Fit:
     def scores(self) -> np.ndarray:
         """(channel, y, x), less each ring's mean. That is not zero, as the weights follow the speckles."""
         return self.filter.scores - self.rings.maps(self.rings.mean(self.filter.scores, MEAN_WIDTH))
+
+    @cached_property
+    def light(self) -> np.ndarray:
+        """(channel, y, x): what the sources would add to the frozen filter's scores."""
+        return self.filter.apply(self.sources) if self.sources else np.zeros_like(self.filter.scores)
 
     def read(self, maps: np.ndarray, offset: complex) -> np.ndarray:
         """Maps (..., y, x) at an offset from the star."""

@@ -1,6 +1,6 @@
 """What the search would report of a companion, against its place and contrast."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,8 @@ from s4hci.inference.response import Probes, frozen_response, profiles
 from s4hci.inference.search import PUT_BACK, Search
 from s4hci.prepare.images import ratio
 
-OCTAVES = (0.0, 0.15, 0.4, 0.7)  # from the inner edge to the first bright probe of each refit
+OCTAVES = (0.0, 0.4, 0.15, 0.7)  # from the inner edge to the first bright probe of each refit
+WELL_MEASURED, FEWEST_STEPS = 0.04, 5  # the error of the share that a refit shows, and the probes to tell it
 FAINT = 0.5  # the S/N of the probes that measure the throughput
 HALF_RING = 0.75  # pixels: enough for a ring of pixels to have no gaps
 QUANTILES = (np.arange(30) + 0.5) / 30  # at which a ring's sensitivity is sampled
@@ -36,27 +37,32 @@ class Sensitivity:
     def of(cls, search: Search) -> "Sensitivity":
         """Many probes measure the frozen filter. A few at a time measure what a source hides of itself."""
         maps = search.maps
-        batches = [Probes.spiral(maps, turn) for turn in range(1, len(OCTAVES) + 1)]
-        responses = [probes.response() for probes in batches]
-        frozen = ratio(frozen_response(maps, batches, responses), maps.sigma)
-        gains = [ratio(response, p.at(maps.sigma)) for p, response in zip(batches, responses, strict=True)]
-        errors = np.concatenate([ratio(gain, p.at(frozen)) for p, gain in zip(batches, gains, strict=True)])
-
-        def shown(turn: int) -> tuple[Probes, np.ndarray]:
-            chosen = _by_octaves(batches[turn], gains[turn] > batches[turn].at(frozen) / 2, OCTAVES[turn])
-            probes = batches[turn][chosen]
-            refit = SnrMaps(maps.fit.plus(probes.sources(PUT_BACK / gains[turn][chosen])), maps.templates)
-            gained = probes.at(refit.snr - maps.snr)
-            return probes, np.where(
-                gained > 1, gained, -1
-            ) / PUT_BACK  # any less is lost in the refit's noise
-
-        bright, shares = zip(
-            *counted(map(shown, range(len(OCTAVES))), len(OCTAVES), "Measuring the limits"), strict=True
-        )
+        rounds = counted(_rounds(search), len(OCTAVES), "Measuring the limits")
+        batches, responses, bright, shares = map(list, zip(*rounds, strict=True))
+        response = frozen_response(maps, batches, responses)
+        errors = np.concatenate([ratio(own, p.at(response)) for p, own in zip(batches, responses, strict=True)])
+        frozen = ratio(response, maps.sigma)
         snr = np.array([np.median(frozen[maps.kinds == kind], 0) for kind in range(len(maps.templates))])
-        snr *= maps.fit.rings.maps(profiles(maps, list(bright), list(shares), pooled=True)) / search.excess
+        snr *= maps.fit.rings.maps(profiles(maps, bright, shares, pooled=True)) / search.excess
         return cls(snr, float(np.median(np.abs(errors - 1))), _throughput(batches[0], frozen))
+
+
+def _rounds(search: Search) -> Iterator[tuple[Probes, np.ndarray, Probes, np.ndarray]]:
+    """Probes and their frozen responses; then a few of them, and the share of that which a refit shows."""
+    maps, measured = search.maps, np.empty((2, 0))
+    for turn, first in enumerate(OCTAVES, 1):
+        probes = Probes.spiral(maps, turn)
+        response = probes.response()
+        gain = ratio(response, probes.at(maps.sigma))
+        chosen = _by_octaves(probes, gain > probes.at(search.residual.sensitivity) / 2, first)
+        refit = SnrMaps(maps.fit.plus(probes[chosen].sources(PUT_BACK / gain[chosen])), maps.templates)
+        gained = probes[chosen].at(refit.snr - maps.snr)
+        shares = np.where(gained > 1, gained, -1) / PUT_BACK  # any less is lost in the refit's noise
+        yield probes, response, probes[chosen], shares
+        measured = np.column_stack([measured, [probes[chosen].separations, shares]])
+        steps = np.diff(measured[1, measured[0].argsort()])
+        if len(steps) >= FEWEST_STEPS and np.sqrt(np.mean(steps**2) / 2 / turn) < WELL_MEASURED:
+            return
 
 
 def _by_octaves(probes: Probes, usable: np.ndarray, first: float) -> np.ndarray:

@@ -42,7 +42,6 @@ class Candidate:
 class Search:
     """Attributes:
     residual: The method's, without the sources.
-    fitter: The model with which they were fitted.
     snr: (spectrum, y, x): its filter, applied to the data with the sources on the sky left in.
     excess: (y, x): the factor, 1 or more, by which sources' remains and extended light raise the noise.
     candidates: Best first.
@@ -51,7 +50,6 @@ class Search:
     """
 
     residual: Residual
-    fitter: Model
     false_alarms: FalseAlarms
     snr: np.ndarray
     excess: np.ndarray
@@ -79,8 +77,7 @@ class Search:
     @property
     def clear(self) -> np.ndarray:
         """(y, x): the searched places at which a further source could be told from the detected ones."""
-        gaps = [np.abs(self.scene.offsets - candidate.source.offset) for candidate in self.detections]
-        return self.scene.searched & self.scene.sector & (np.min(gaps, 0) > self.scene.fwhm if gaps else True)
+        return self.scene.clear_of(one.source.offset for one in self.detections) & self.scene.sector
 
     def significance(self, snr: Any, separation: Any, line: Any) -> Any:
         """The Gaussian sigmas that are as rare as this S/N, for a `line` among its many channels."""
@@ -120,11 +117,10 @@ def search(method: Model, fitter: Model, scene: Scene, templates: Sequence[Templ
     heights, snr, evened = _put_back(residual, taken)
     for height, estimate in zip(heights, points, strict=True):
         best = residual.best_spectrum(estimate.source)
-        height[best] = max(
-            height[best], estimate.raw_snr
-        )  # what is left of so bright a source may swamp the maps
+        # What is left of a source that outshines the speckles may swamp the maps.
+        height[best] = max(height[best], estimate.raw_snr)
     alarms = FalseAlarms.of(maps, maps.fit.empty & (excess <= max(QUIET, np.median(excess[scene.searched]))))
-    found = Search(residual, fitter, alarms, snr, excess)
+    found = Search(residual, alarms, snr, excess)
 
     peaks = [(estimate.source, height) for estimate, height in zip(points, heights, strict=True)]
     sigmas = found.significance(maps.snr / excess, scene.separation, maps.lines[:, None, None])

@@ -84,8 +84,7 @@ class Residual:
     @cached_property
     def image(self) -> np.ndarray:
         """(spectrum, y, x): the S/N that the sources would add to the maps of the frozen filter."""
-        maps, fit = self.maps, self.maps.fit
-        return ratio(maps.combine(fit.filter.apply(fit.sources)), maps.sigma) if fit.sources else 0 * maps.snr
+        return ratio(self.maps.combine(self.maps.fit.light), self.maps.sigma)
 
     @cached_property
     def excess(self) -> np.ndarray:
@@ -190,10 +189,7 @@ def _strongest(residual: Residual, excess: np.ndarray, known: list[complex]) -> 
     maps, scene = residual.maps, residual.maps.fit.scene
     trials = scene.searched.sum() / scene.fwhm**2 * np.bincount(maps.lines)[maps.lines.astype(int)]
     least = np.sqrt(2 * np.log(np.maximum(trials, 100) / CHANCE)).astype("f4")[:, None, None]
-    clear = scene.searched.copy()
-    for offset in known:
-        clear &= np.abs(scene.offsets - offset) > scene.fwhm
-    snr = maps.snr * (clear / excess).astype("f4")
+    snr = maps.snr * (scene.clear_of(known) / excess).astype("f4")
     snr *= (snr > 0) | ~maps.lines[:, None, None]  # dark lines are the lines' null map
     # A dark peak matters only through its bright side lobes.
     if not np.any((snr > least) | (SIDE_LOBE * snr < -least)):

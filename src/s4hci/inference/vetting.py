@@ -60,10 +60,11 @@ class View:
 
     @classmethod
     def of(cls, fit: Fit, light: np.ndarray, spectrum: np.ndarray, offset: complex) -> "View":
-        """`light` is what the candidate adds to the scores."""
+        """`light` is what the candidate adds to the scores. A faint one is still in the fit."""
         scores, light = (np.tensordot(spectrum, part, 1) for part in (fit.filter.scores, light))
         mean, sigma = (moment[0] for moment in ring_moments(scores[None], fit))
-        left = (scores - mean) / sigma
+        out = any(abs(source.offset - offset) < fit.scene.fwhm / 2 for source in fit.sources)
+        left = (scores - mean - (0 if out else light)) / sigma
         return cls(left + light / sigma, left, fit.scene.pixel(offset))
 
     @property
@@ -93,22 +94,14 @@ def vet(search: Search) -> tuple[Vetting, ...]:
     """The checks of every detection and of the best other peaks, in the order of the candidates."""
     candidates = search.candidates[: max(len(search.detections), FEWEST)]
     own = [candidate.source for candidate in candidates]
-    others = [
-        s for s in search.fit.sources if all(abs(s.offset - o.offset) > search.scene.fwhm / 2 for o in own)
-    ]
+    taken = [source for source in search.fit.sources if not source.exposures]
     # All go through the filter at once, and at one S/N so that none outshines its neighbours.
     heights = [abs(search.residual.snr(source)) or 1.0 for source in own]
-
-    def filtered(scene: Scene) -> tuple[Fit, np.ndarray]:
-        fit = Fit(
-            search.fit.model, scene, (*own, *(s for s in others if scene is search.scene or not s.exposures))
-        )
-        return fit, fit.filter.apply(
-            [source * (1 / height) for source, height in zip(own, heights, strict=True)]
-        )
+    even = [source * (1 / height) for source, height in zip(own, heights, strict=True)]
 
     def views(scene: Scene) -> list[View]:
-        fit, light = filtered(scene)
+        fit = Fit(search.fit.model, scene, tuple(taken))
+        light = fit.filter.apply(even)
         return [
             View.of(fit, light * height, search.maps.spectra[one.spectrum], one.source.offset)
             for one, height in zip(candidates, heights, strict=True)
@@ -116,9 +109,9 @@ def vet(search: Search) -> tuple[Vetting, ...]:
 
     if not candidates:
         return ()
-    in_time, (fit, light) = [views(half) for half in _halves(search.scene)], filtered(search.scene)
+    in_time, light = [views(half) for half in _halves(search.scene)], search.fit.filter.apply(even)
     return tuple(
-        _vetting(search, fit, light * heights[index], candidate, [half[index] for half in in_time])
+        _vetting(search, light * heights[index], candidate, [half[index] for half in in_time])
         for index, candidate in enumerate(candidates)
     )
 
@@ -137,11 +130,9 @@ def _halves(scene: Scene) -> Iterator[Scene]:
         yield replace(scene, obs=obs.select(part))
 
 
-def _vetting(
-    search: Search, fit: Fit, light: np.ndarray, candidate: Candidate, in_time: list[View]
-) -> Vetting:
+def _vetting(search: Search, light: np.ndarray, candidate: Candidate, in_time: list[View]) -> Vetting:
     spectrum, offset = search.maps.spectra[candidate.spectrum], candidate.source.offset
-    scene, microns = fit.scene, fit.scene.obs.wavelengths
+    fit, scene, microns = search.fit, search.scene, search.scene.obs.wavelengths
     whole = View.of(fit, light, spectrum, offset)
     roughness = profile_at(search.maps.samples.roughness[0], abs(offset))
     # The band is split where the template has half of its light on each side.

@@ -9,11 +9,12 @@ import numpy as np
 from astropy import units as u
 
 from s4hci.companion import Source, add_light
-from s4hci.compute import Array, current, to_device, to_host
+from s4hci.compute import Array, current, each, to_device, to_host
 from s4hci.errors import InputError
-from s4hci.geometry import offsets, rotation, to_polar
+from s4hci.geometry import group_by_angle, offsets, rotation, to_polar
 from s4hci.observation import Observation
 
+SMEAR = 1.5  # pixels by which the field may turn, at its edge, within exposures that are turned as one
 NEAR_MASK = 2.0  # resolution elements beyond the coronagraph's edge, within which it dims a source
 
 
@@ -121,15 +122,19 @@ class Scene:
 
     def mean_on_sky(self) -> np.ndarray:
         """(channel, y, x): the mean of the usable data with North up, without added sources; NaN if none."""
-        obs = self.obs
-        sums = np.zeros((2, *obs.data.shape[1:]), "f4")  # of the light, and of the weight
-        for angle in np.unique(obs.rotations):
-            part = np.zeros_like(sums)
-            for index in np.flatnonzero(obs.rotations == angle).tolist():
+        obs, angles = self.obs, np.unwrap(self.obs.rotations, period=360)
+
+        def turned(group: list[int]) -> np.ndarray:
+            part = np.zeros((2, *obs.data.shape[1:]), "f4")  # the light, and the weight
+            for index in group:
                 usable = self.usable(index)
                 part[0] += obs.data[index] * usable
                 part[1] += usable
-            sums += rotation(part.shape, obs.center, angle, obs.mirror)(part)
+            return rotation(part.shape, obs.center, angles[group].mean(), obs.mirror)(part)
+
+        groups = group_by_angle(np.arange(len(angles)), angles, np.degrees(SMEAR / self.separations[1]))
+        halves = each(lambda half: sum(map(turned, half)), (groups[::2], groups[1::2]))
+        sums = halves[0] + halves[1]
         return sums[0] / np.where(sums[1] > 0.5, sums[1], np.nan)
 
     @cached_property
@@ -150,6 +155,13 @@ class Scene:
     def pixel(self, offset: Any) -> tuple[Any, Any]:
         """The x and y of an offset from the star."""
         return self.obs.center[0] + offset.real, self.obs.center[1] + offset.imag
+
+    def clear_of(self, places: Iterable[complex]) -> np.ndarray:
+        """(y, x): the searched pixels that are more than a resolution element from all these offsets."""
+        clear = self.searched.copy()
+        for place in places:
+            clear &= np.abs(self.offsets - place) > self.fwhm
+        return clear
 
     def near_mask(self, separation: Any) -> Any:
         """Whether the coronagraph dims a source there by an unknown amount."""
