@@ -14,7 +14,10 @@ from s4hci.errors import InputError
 FLUX_UNIT = u.W / u.m**2 / u.um
 WAVELENGTH_RANGE = (0.2, 30.0)  # microns
 EPOCHS = (40_000, 100_000)  # modified Julian dates, from 1968 to 2132
+CHECKED = ("angles", "center", "wavelengths", "psf", "star_flux")  # what `trust` can name
 _SCALAR_UNITS = {
+    "north_error": u.deg,
+    "flux_error": u.one,
     "mask_radius": u.pix,
     "pixel_scale": u.mas,
     "diameter": u.m,
@@ -24,8 +27,8 @@ _SCALAR_UNITS = {
 }
 _AXES = {  # "e" for exposures and "c" for channels
     **dict.fromkeys(("data", "variance", "mask", "spots"), "ec.."),
-    **dict.fromkeys(("angles", "exposure_times"), "e"),
-    **dict.fromkeys(("wavelengths", "star_spectrum", "spot_ratio"), "c"),
+    **dict.fromkeys(("angles", "exposure_times", "star_flux"), "e"),
+    **dict.fromkeys(("wavelengths", "star_spectrum", "spot_ratio", "psf_flux"), "c"),
     "psf": "c..",
     "center": "ec.",
 }
@@ -60,12 +63,19 @@ class Observation:
         variance: Of each value of the data, or any shape that broadcasts to theirs.
         mask: True where a value is unusable; broadcasts to the data's shape.
         mirror: Whether x must be flipped, after the rotation, to bring East left.
-        north_offset: Degrees added to every angle.
+        north_offset: Degrees added to every position angle on the sky.
+        north_error: Of the direction of North, in degrees.
+        distortion: (2, 2): the matrix that takes offsets on the detector to square pixels.
         diameter: Of the telescope, in metres.
-        transmission: (n, 2): separation in pixels, and the share of a source that passes the coronagraph.
+        transmission: The share of a source that passes the coronagraph: rows of separation in pixels and
+            that share, or a (y, x) map that is fixed to the detector.
         gain: Electrons per unit of the data.
         exposure_times: Of each exposure, in seconds.
+        star_flux: In each exposure, over the flux of the PSF. If None, thin cloud is measured.
+        psf_flux: Per channel, the janskys of a source whose image is the PSF. It gives flux densities.
+        flux_error: The relative error of the PSF's flux.
         epoch: Modified Julian date.
+        coordinates: The star's right ascension and declination, in degrees.
         star_spectrum: The star's flux in W m-2 um-1: one value per channel, or rows of microns and flux.
         star_temperature: In kelvin; stands in for the shape of the star's spectrum.
         center_error: Of the star's position, in pixels along each axis.
@@ -76,6 +86,10 @@ class Observation:
         subtracted: Whether the speckles were already removed.
         name: Of the star.
         instrument: Its name.
+        band: The name of the filter.
+        references: Other stars that came with this one, whose speckles the search learns from.
+        trust: What to use as given, whatever the data say: any of "angles", "center", "wavelengths",
+            "psf" and "star_flux", or "all".
         conditions: Means over the sequence, such as airmass and seeing.
         files: Every file that was read.
         provenance: For each attribute, where its value came from.
@@ -113,6 +127,15 @@ class Observation:
     files: tuple[str, ...] = ()
     provenance: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    north_error: float | None = None
+    distortion: np.ndarray | None = None
+    star_flux: np.ndarray | None = None
+    psf_flux: np.ndarray | None = None
+    flux_error: float | None = None
+    coordinates: tuple[float, float] | None = None
+    band: str = ""
+    references: tuple["Observation", ...] = ()
+    trust: Any = ()
 
     def __post_init__(self) -> None:
         values = vars(self)
@@ -130,6 +153,9 @@ class Observation:
             values["pixel_scale"] = self.pixel_scale * u.pix
         for name in ("pixel_scale", "diameter", "gain", "epoch", "star_temperature"):
             values[name] = _positive(name, values[name])
+        for name in ("north_error", "flux_error"):
+            values[name] = _positive(name, values[name], zero=True)
+        values["trust"], values["references"] = _trusted(self.trust), _references(self.references)
         if self.epoch is not None and not EPOCHS[0] < self.epoch < EPOCHS[1]:
             raise InputError(
                 f"epoch is {self.epoch}, which may be a year or a Julian date; give a modified Julian date, "
@@ -145,7 +171,11 @@ class Observation:
             "center": lambda center: _center(center, self.data.shape),
             "variance": lambda planes: _planes("variance", _numbers("variance", planes, dtype="f4"), self),
             "mask": lambda planes: _planes("mask", np.asarray(planes, bool), self),
-            "transmission": _transmission,
+            "transmission": lambda table: _transmission(table, self.data.shape[2:]),
+            "distortion": _distortion,
+            "star_flux": lambda flux: _each("star_flux", flux, exposures, "exposure"),
+            "psf_flux": lambda flux: _each("psf_flux", flux, channels, "channel", u.Jy),
+            "coordinates": lambda pair: tuple(_each("coordinates", pair, 2, "axis", u.deg, False).tolist()),
             "exposure_times": lambda times: _each("exposure_times", times, exposures, "exposure", u.s),
             "star_spectrum": lambda spectrum: star_flux_per_channel(spectrum, self.wavelengths),
             "spot_ratio": lambda ratio: _each("spot_ratio", ratio, channels, "channel"),
@@ -157,6 +187,9 @@ class Observation:
         for name in ("exposure_times", "spot_ratio"):
             if values[name] is not None and values[name].min() < 0:
                 raise InputError(f"{name} holds {values[name].min():g}; give no negative values.")
+        for name in ("star_flux", "psf_flux"):
+            if values[name] is not None and values[name].min() <= 0:
+                raise InputError(f"{name} holds {values[name].min():g}; give values above 0.")
         if np.any(hidden):
             values["mask"] = hidden.reshape(self.data.shape) | (False if self.mask is None else self.mask)
         for name, value in values.items():
@@ -180,7 +213,25 @@ class Observation:
                 axes = _AXES[name][-np.ndim(value) :] if value is not None else ""
                 if what[0] in axes and value.shape[at := axes.index(what[0])] == count:
                     values[name] = value[(slice(None),) * at + (index,)]
-        return self.replace(**values, oriented=self.oriented)
+        others = tuple(star.select(channels=channels) for star in self.references)
+        return self.replace(**values, oriented=self.oriented, references=others)
+
+    def with_one_band(self) -> "Observation":
+        """Channels that share one wavelength, as a dual imager's do in a broad band, become exposures."""
+        (exposures, channels), changes = self.data.shape[:2], {}
+        if channels == 1 or np.ptp(self.wavelengths) > 0:
+            return self
+        for name, axes in _AXES.items():
+            if (value := vars(self)[name]) is None:
+                continue
+            if axes == "e":
+                changes[name] = np.repeat(value, channels)
+            elif axes[0] == "c":
+                changes[name] = value.mean(0, keepdims=True)
+            elif value.ndim > axes.count("."):
+                rest = value.shape[-axes.count(".") :]
+                changes[name] = np.broadcast_to(value, (exposures, channels, *rest)).reshape(-1, 1, *rest)
+        return self.replace(**changes, oriented=self.oriented)
 
     @property
     def has_center(self) -> bool:
@@ -200,12 +251,17 @@ class Observation:
     @property
     def rotations(self) -> np.ndarray:
         """Degrees counter-clockwise that bring each exposure North up, `north_offset` included."""
-        return self.angles + self.north_offset
+        return self.angles + self.north_offset * (-1 if self.mirror else 1)
 
     @property
     def field_rotation(self) -> float:
         """Degrees that the field turns over the sequence."""
         return float(np.ptp(np.unwrap(self.angles, period=360)))
+
+    @property
+    def transmission_map(self) -> np.ndarray | None:
+        """`transmission`, if it is a map."""
+        return self.transmission if self.transmission is not None and self.transmission.shape[1] > 2 else None
 
     def pixels(self, length: Any) -> Any:
         """A length in pixels, from one that may be an angle on the sky."""
@@ -282,7 +338,7 @@ def _wavelengths(value: Any) -> np.ndarray:
             "light; give microns, or an astropy quantity."
         )
     steps = np.diff(microns)
-    if not (np.all(steps > 0) or np.all(steps < 0)):
+    if not (np.all(steps > 0) or np.all(steps < 0) or np.all(steps == 0)):
         raise InputError("wavelengths neither rise nor fall throughout; give each channel's, in order.")
     return microns
 
@@ -330,7 +386,39 @@ def _planes(name: str, planes: np.ndarray, obs: Observation) -> np.ndarray:
     return planes
 
 
-def _transmission(value: Any) -> np.ndarray:
+def _trusted(value: Any) -> tuple[str, ...]:
+    names = (
+        value.split(",") if isinstance(value, str) else value if np.iterable(value) else ["all"] * bool(value)
+    )
+    names = [str(name).strip().replace("centre", "center").replace("-", "_") for name in names]
+    if unknown := set(names) - {*CHECKED, "all"}:
+        raise InputError(f"trust has {unknown.pop()!r}; give any of {', '.join(CHECKED)}, or all.")
+    return tuple(name for name in CHECKED if name in names or "all" in names)
+
+
+def _references(value: Any) -> tuple[Observation, ...]:
+    stars = tuple(value) if np.iterable(value) else (value,) * (value is not None)
+    if not all(isinstance(star, Observation) for star in stars):
+        raise InputError("references must be observations, such as `read` returns.")
+    return stars
+
+
+def _distortion(value: Any) -> np.ndarray:
+    matrix = _finite("distortion", value)
+    if matrix.shape != (2, 2) or np.abs(matrix - np.eye(2)).max() > 0.2:
+        raise InputError("distortion must be a 2 x 2 matrix near the identity; give rotations as angles.")
+    return matrix
+
+
+def _transmission(value: Any, frame: tuple[int, ...]) -> np.ndarray:
+    if np.ndim(value) == 2 and min(np.shape(value)) > 2:
+        image = np.nan_to_num(_numbers("transmission", value, dtype="f4"))
+        if image.shape != frame or not 0 < image.max() < 1.5:
+            raise InputError(
+                f"transmission is a map of shape {image.shape} that reaches {image.max():g}; give one of the "
+                f"frames' shape, {frame}, with shares from 0 to 1."
+            )
+        return image.clip(0)
     table = _finite("transmission", value)
     if table.ndim == 2 and table.shape[1] != 2:
         table = table.T

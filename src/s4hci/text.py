@@ -4,7 +4,8 @@ from typing import Any
 
 from s4hci import __version__
 
-FORMAT = 1  # of every file in a result
+FORMAT = 2  # of every file in a result
+FORMATS = range(1, FORMAT + 1)  # that can be read
 STAMP = f"s4hci {__version__}, format_version {FORMAT}"
 
 

@@ -45,23 +45,32 @@ class Reading:
     center_error: Annotated[Number, _data("Of the star's position.", "PX")] = None
     mask_radius: Annotated[Text, _data("Of the coronagraph: pixels, or as 120mas.", "PX")] = None
     pixel_scale: Annotated[Number, _data("Milliarcseconds per pixel.", "MAS")] = None
-    north_offset: Annotated[Number, _data("Added to every angle.", "DEG")] = None
+    north_offset: Annotated[Number, _data("Added to every position angle.", "DEG")] = None
+    north_error: Annotated[Number, _data("Of the direction of North.", "DEG")] = None
     mirror: Annotated[Flag, _data("Flip x, after the rotation, to bring East left.")] = None
     oriented: Annotated[Flag, _data("Whether the angles bring North up.")] = None
     diameter: Annotated[Number, _data("Of the telescope.", "METRES")] = None
     variance: Annotated[Text, _data("Of the data.", "FILE|NUMBER")] = None
     mask: Annotated[Text, _data("Not 0 where a value is unusable.", "FILE")] = None
-    transmission: Annotated[Text, _data("Of the coronagraph, against separation.", "FILE")] = None
+    transmission: Annotated[Text, _data("Of the coronagraph: against separation, or a map.", "FILE")] = None
     gain: Annotated[Number, _data("Electrons per unit of the data.", "NUMBER")] = None
     exposure_times: Annotated[Text, _data("In seconds.", "FILE|NUMBER")] = None
     epoch: Annotated[Number, _data("Modified Julian date.", "MJD")] = None
-    star_spectrum: Annotated[Text, _data("Wavelength, and flux in W/m2/um.", "FILE")] = None
+    star_spectrum: Annotated[Text, _data("Wavelength and flux; or as 0.3Jy.", "FILE|FLUX")] = None
+    star_magnitude: Annotated[Number, _data("In the data's band, on the Vega scale.", "MAG")] = None
+    star_flux: Annotated[Text, _data("In each exposure, over the PSF's.", "FILE")] = None
+    psf_flux: Annotated[Number, _data("Of a source whose image is the PSF.", "JY")] = None
+    flux_error: Annotated[Number, _data("The relative error of the PSF's flux.", "SHARE")] = None
     star_temperature: Annotated[Number, _data("Stands in for the star's spectrum.", "KELVIN")] = None
     spots: Annotated[Text, _data("Satellite spots: (exposure, channel, spot, 2).", "FILE")] = None
     spot_ratio: Annotated[Text, _data("One spot's flux over the star's.", "FILE|NUMBER")] = None
     relative: Annotated[Flag, _data("Whether the PSF's flux is not the star's.")] = None
     subtracted: Annotated[Flag, _data("Whether the speckles were already removed.")] = None
-    name: Annotated[Text, _data("Of the star.", "TEXT")] = None
+    name: Annotated[Text, _data("Of the star. It chooses among several.", "TEXT")] = None
+    band: Annotated[Text, _data("The filter. It chooses among several.", "NAME")] = None
+    trust: Annotated[
+        Text, _data("Insist on angles, center, wavelengths, psf, star_flux, or all.", "NAME,...")
+    ] = None
     condition: Annotated[list[str] | None, _data("Such as seeing=0.7. Repeatable.", "NAME=NUMBER")] = None
     note: Annotated[list[str] | None, _data("A remark for the outputs. Repeatable.", "TEXT")] = None
 
@@ -73,6 +82,7 @@ class Reading:
     per_second: Annotated[Flag, _files("Whether the values are rates.")] = None
     psf_scale: Annotated[Number, _files("Brings the PSF to the data's units.", "FACTOR")] = None
     waffle: Annotated[Text, _files("Frames with satellite spots, to find the star in.", "FILE")] = None
+    background: Annotated[Text, _files("Frames of the sky, to subtract.", "FILES")] = None
     exposures: Annotated[Text, _files("Those to keep, from 0, such as 0-9,12.", "LIST")] = None
     channels: Annotated[Text, _files("Those to keep, from 0, such as 2-35.", "LIST")] = None
 

@@ -12,7 +12,7 @@ from s4hci.errors import InputError
 
 
 def simulate(
-    preset: Annotated[str, typer.Argument(help="p1640, gpi, sphere or charis.")] = "p1640",
+    preset: Annotated[str, typer.Argument(help="p1640, gpi, sphere, charis or jwst.")] = "p1640",
     *,
     output: Output,
     overwrite: Overwrite = False,

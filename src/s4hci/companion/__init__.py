@@ -1,6 +1,6 @@
 """The one forward model: what a point source adds to the data."""
 
-from s4hci.companion.source import Companion, Source, add_light, throughput, with_sources
+from s4hci.companion.source import Companion, Source, add_light, ring_throughput, throughput, with_sources
 from s4hci.companion.templates import DEFAULT_BANK, STAR_TEMPERATURE, Template, template, template_bank
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "Source",
     "Template",
     "add_light",
+    "ring_throughput",
     "template",
     "template_bank",
     "throughput",

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 from astropy import units as u
+from scipy import ndimage
 
 from s4hci.companion.templates import template
 from s4hci.compute import Array
 from s4hci.errors import InputError
-from s4hci.geometry import Separable, from_polar, shift, to_detector
+from s4hci.geometry import Separable, from_polar, shift, to_detector, to_sky
 from s4hci.observation import Observation
 
 
@@ -82,11 +83,22 @@ class Companion:
         return Source(complex(from_polar(separation, angle)), contrast * shape)
 
 
-def throughput(obs: Observation, separation: Any) -> Any:
-    """The share of a source that passes the coronagraph; 1 where that is unknown."""
-    if obs.transmission is None:
-        return np.ones_like(separation, float)
-    return np.interp(separation, *obs.transmission.T)
+def throughput(obs: Observation, offset: Any, angle: Any = None) -> Any:
+    """The share of a source on the sky that passes the coronagraph, at one `angle` or over the sequence."""
+    if (image := obs.transmission_map) is None:
+        table = [(0, 1)] if obs.transmission is None else obs.transmission
+        return np.interp(np.abs(offset), *np.transpose(table))
+    angles = np.quantile(obs.rotations, np.arange(0.5, 8) / 8, method="nearest") if angle is None else [angle]
+    places = [
+        np.ravel(to_detector(offset, a, obs.mirror)) + obs.centers.mean((0, 1)) @ [1, 1j] for a in angles
+    ]
+    shares = [ndimage.map_coordinates(image, [at.imag, at.real], order=1, mode="nearest") for at in places]
+    return np.mean(shares, 0).reshape(np.shape(offset))
+
+
+def ring_throughput(obs: Observation, separation: Any) -> Any:
+    """The mean of that round each ring."""
+    return throughput(obs, np.multiply.outer(separation, np.exp(2j * np.pi * np.arange(72) / 72))).mean(-1)
 
 
 def add_light(cube: Array, obs: Observation, exposure: int, sources: Sequence[Source]) -> None:
@@ -101,7 +113,11 @@ def add_light(cube: Array, obs: Observation, exposure: int, sources: Sequence[So
     xp = array_namespace(cube)
     star = obs.center[None] if obs.center.ndim == 1 else obs.centers[exposure]
     places = np.array([source.on_detector(obs, obs.rotations[exposure]) for source in sources])
-    fluxes = np.array([source.contrast for source in sources]) * throughput(obs, np.abs(places))[:, None]
+    passed = throughput(obs, to_sky(places, 0, obs.mirror), 0)
+    passed = passed * (1 if obs.star_flux is None else obs.star_flux[exposure])
+    fluxes = np.array([source.contrast for source in sources]) * passed[:, None]
+    if obs.distortion is not None:
+        places = [1, 1j] @ np.linalg.solve(obs.distortion, [places.real, places.imag])
     size = np.array(obs.psf.shape[:0:-1])
     corners = star + np.column_stack([places.real, places.imag])[:, None] - (size - 1) / 2
     origins = np.floor(corners.min(1)).astype(int)

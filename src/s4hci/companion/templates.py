@@ -95,6 +95,11 @@ def planck(microns: np.ndarray, kelvin: float) -> np.ndarray:
     return microns**-5 / np.expm1(14387.77 / (microns * kelvin))
 
 
+def vega(microns: np.ndarray) -> u.Quantity:
+    """The flux density of magnitude 0: a black body through JWST's zero point at 3.568 microns."""
+    return 271.4 * u.Jy * planck(microns, 9600) * microns**2 / (planck(np.array(3.568), 9600) * 3.568**2)
+
+
 def dwarf(microns: np.ndarray, subtype: float) -> np.ndarray:
     """Flux per unit wavelength of a dwarf of type L0 (0) to T9 (19): a warm continuum under absorption bands.
 

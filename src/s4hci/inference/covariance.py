@@ -133,7 +133,7 @@ def _brightness(scene: Scene, source: Source) -> np.ndarray:
     obs = scene.obs
     assert obs.psf is not None
     psf = obs.psf.astype(float)
-    light = source.contrast * throughput(obs, abs(source.offset)) * (psf**3).sum((1, 2))
+    light = source.contrast * throughput(obs, source.offset) * (psf**3).sum((1, 2))
     places = to_detector(source.offset, obs.rotations, obs.mirror)
     beneath = [
         np.abs(scene.exposure(i)[:, np.abs(scene.offsets - places[i]) < scene.fwhm].sum(1, float))

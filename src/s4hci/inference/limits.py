@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, special
 
-from s4hci.companion import throughput
+from s4hci.companion import ring_throughput
 from s4hci.compute import counted
 from s4hci.inference.maps import SnrMaps
 from s4hci.inference.response import Probes, frozen_response, profiles
@@ -40,7 +40,9 @@ class Sensitivity:
         rounds = counted(_rounds(search), len(OCTAVES), "Measuring the limits")
         batches, responses, bright, shares = map(list, zip(*rounds, strict=True))
         response = frozen_response(maps, batches, responses)
-        errors = np.concatenate([ratio(own, p.at(response)) for p, own in zip(batches, responses, strict=True)])
+        errors = np.concatenate(
+            [ratio(own, p.at(response)) for p, own in zip(batches, responses, strict=True)]
+        )
         frozen = ratio(response, maps.sigma)
         snr = np.array([np.median(frozen[maps.kinds == kind], 0) for kind in range(len(maps.templates))])
         snr *= maps.fit.rings.maps(profiles(maps, bright, shares, pooled=True)) / search.excess
@@ -138,7 +140,9 @@ class Completeness:
                 continue
             coverage[index] = clear[ring].mean() * _share_in_frame(search, separation)
             places = scene.pixel(separation * directions[ring & clear])[::-1]
-            for kind, image in enumerate(sensitivity.snr if throughput(scene.obs, separation) > 0 else ()):
+            for kind, image in enumerate(
+                sensitivity.snr if ring_throughput(scene.obs, separation) > 0 else ()
+            ):
                 values = ndimage.map_coordinates(image, places, order=1, mode="nearest")
                 if np.median(values) > 0:
                     snr[kind, index] = np.quantile(values, QUANTILES)

@@ -85,6 +85,12 @@ class SnrMaps:
             maps.append(self._over_noise(scores, variance)[0])
         return np.array(maps)
 
+    def counter_rotating(self) -> np.ndarray:
+        """(spectrum, y, x): the S/N had the field turned the other way, of the spectra that are no lines."""
+        wanted = self.lines == self.lines.all()
+        scores = np.tensordot(self.spectra[wanted].astype("f4"), self.fit.filter.counter_rotating(), 1)
+        return self._over_noise(scores, self._on_sky(self._variance, self._weights[wanted] ** 2, -1))[0]
+
     @cached_property
     def _normalised(self) -> tuple[np.ndarray, np.ndarray]:
         snr, sigma = self._over_noise(self.combine(self.fit.filter.scores), self.variance(self._weights))

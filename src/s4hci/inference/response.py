@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from s4hci.companion import Source, throughput
+from s4hci.companion import Source
 from s4hci.geometry import local_line
 from s4hci.inference.maps import SnrMaps
 from s4hci.prepare.images import ratio
@@ -76,7 +76,7 @@ class Probes:
         scene = self.maps.fit.scene
         # A score's variance goes as its response, so these all have about the same S/N.
         contrasts = ratio(
-            self.signs, self.at(self.maps.sigma) * throughput(scene.obs, self.separations).clip(0.1)
+            self.signs, self.at(self.maps.sigma) * scene.throughput[self.rows, self.columns].clip(0.1)
         )
         return ratio(
             self.at(self.maps.combine(self.maps.fit.filter.apply(self.sources(contrasts)))), contrasts
@@ -85,7 +85,7 @@ class Probes:
 
 def frozen_response(maps: SnrMaps, batches: list[Probes], responses: list[np.ndarray]) -> np.ndarray:
     """(spectrum, y, x): the filter's information gives its course round each ring, and probes outward."""
-    guess = maps.information * throughput(maps.fit.scene.obs, maps.fit.scene.separation).astype("f4")
+    guess = maps.information * maps.fit.scene.throughput
     ratios = [ratio(response, probes.at(guess)) for probes, response in zip(batches, responses, strict=True)]
     return guess * maps.fit.rings.maps(profiles(maps, batches, ratios))[maps.kinds]
 

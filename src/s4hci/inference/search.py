@@ -47,6 +47,7 @@ class Search:
     candidates: Best first.
     clumps, blemishes: The peaks that are part of extended light; the sources that cannot be companions.
     outside: The sources beyond the scene's sector.
+    backward: Whether there are signs of a source that turns against the angles.
     """
 
     residual: Residual
@@ -57,6 +58,7 @@ class Search:
     clumps: tuple[Source, ...] = ()
     blemishes: tuple[Source, ...] = ()
     outside: tuple[Source, ...] = ()
+    backward: bool = False
 
     @property
     def maps(self) -> SnrMaps:
@@ -104,7 +106,7 @@ class Search:
 def search(method: Model, fitter: Model, scene: Scene, templates: Sequence[Template]) -> Search:
     """Search with any `method`. Sources are fitted with the `fitter`, which must give a `MatchedFilter`."""
     first = Fit(fitter, scene)
-    residual = take_out_sources(first, templates)
+    residual, backward = take_out_sources(first, templates)
     fit, estimates = residual.maps.fit, residual.estimates
     lit = [e for e in estimates if e.source.on_sky and e.snr > 0]
     scores = [e.snr**2 * e.equations.variance for e in lit]
@@ -149,6 +151,7 @@ def search(method: Model, fitter: Model, scene: Scene, templates: Sequence[Templ
     return replace(
         found,
         excess=raised,
+        backward=backward,
         candidates=tuple(sorted(candidates, key=lambda candidate: -candidate.significance)),
         clumps=tuple(clumps),
         outside=tuple(outside),

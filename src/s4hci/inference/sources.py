@@ -113,10 +113,13 @@ class Residual:
                 yield Source(places[-1], contrast * maps.spectra[index]), index, snr
 
 
-def take_out_sources(fit: Fit, templates: Sequence[Template]) -> Residual:
-    """Accept the peaks that stand out, fit all that were accepted together, and repeat."""
+def take_out_sources(fit: Fit, templates: Sequence[Template]) -> tuple[Residual, bool]:
+    """Accept the peaks that stand out, fit all that were accepted together, and repeat.
+
+    It also says whether, in the first fit, something stood out more had the field turned the other way.
+    """
     residual, fresh = _start(fit, templates, bright_sources(fit))
-    tried = list[complex]()
+    tried, backward = list[complex](), _turns_backward(residual.maps)
     for _ in range(MOST_ROUNDS):
         if not (fresh := fresh or _new_sources(residual, tried)):
             break
@@ -130,7 +133,23 @@ def take_out_sources(fit: Fit, templates: Sequence[Template]) -> Residual:
         else:  # faint sources hardly change the response
             residual = Residual(SnrMaps(fit, templates), residual.response, kept)
         fresh = []
-    return residual
+    return residual, backward
+
+
+def _least_snr(maps: SnrMaps) -> np.ndarray:
+    """(spectrum, 1, 1): the height from which a peak is taken out."""
+    scene = maps.fit.scene
+    trials = scene.searched.sum() / scene.fwhm**2 * np.bincount(maps.lines)[maps.lines.astype(int)]
+    return np.sqrt(2 * np.log(np.maximum(trials, 100) / CHANCE)).astype("f4")[:, None, None]
+
+
+def _turns_backward(maps: SnrMaps) -> bool:
+    scene = maps.fit.scene
+    if len(maps.fit.filter.terms.angles) == 1:
+        return False
+    backward = maps.counter_rotating().max(0) * scene.searched
+    ring = np.abs(scene.separation - scene.separation.ravel()[backward.argmax()]) < scene.fwhm
+    return bool(backward.max() > max(_least_snr(maps).min() + 1, maps.snr[:, ring & scene.searched].max()))
 
 
 def _start(
@@ -186,9 +205,7 @@ def _brightest_near(residual: Residual, source: Source, known: list[complex]) ->
 
 def _strongest(residual: Residual, excess: np.ndarray, known: list[complex]) -> list[list[Peak]]:
     """The bright peaks and the dark."""
-    maps, scene = residual.maps, residual.maps.fit.scene
-    trials = scene.searched.sum() / scene.fwhm**2 * np.bincount(maps.lines)[maps.lines.astype(int)]
-    least = np.sqrt(2 * np.log(np.maximum(trials, 100) / CHANCE)).astype("f4")[:, None, None]
+    maps, scene, least = residual.maps, residual.maps.fit.scene, _least_snr(residual.maps)
     snr = maps.snr * (scene.clear_of(known) / excess).astype("f4")
     snr *= (snr > 0) | ~maps.lines[:, None, None]  # dark lines are the lines' null map
     # A dark peak matters only through its bright side lobes.

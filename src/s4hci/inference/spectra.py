@@ -39,6 +39,11 @@ class Spectrum:
     excess: float
     settled: bool
 
+    def fitted(self, shape: np.ndarray) -> np.ndarray:
+        """The multiple of a shape that fits it best."""
+        weights = np.linalg.solve(self.covariance[np.ix_(self.live, self.live)], shape[self.live])
+        return shape * ratio(weights @ self.source.contrast[self.live], weights @ shape[self.live])
+
     def snr(self, spectra: np.ndarray) -> np.ndarray:
         """Of the amount of each of (spectrum, channel) spectra in it."""
         spectra = spectra[:, self.live]

@@ -22,10 +22,17 @@ def systematic_errors(obs: Observation, given: Any = None) -> tuple[dict[str, fl
         errors["center"] = (float(obs.center_error), "the observation")
     if obs.provenance.get("psf", "").startswith(FROM_SPOTS):
         errors["star_flux"] = (SPOT_FLUX_ERROR, "default for satellite spots")
+    for name, stated in (("north", obs.north_error), ("star_flux", obs.flux_error)):
+        if stated is not None:
+            errors[name] = (stated, "the observation")
     if not isinstance(given, Mapping | None) or set(given or ()) - set(DEFAULTS):
         raise InputError(f"systematics is {given!r}; give a dict with any of {', '.join(DEFAULTS)}.")
     errors |= {name: (_error(name, value, obs), "given") for name, value in (given or {}).items()}
-    unknown = {"pixel_scale": obs.pixel_scale is None, "north": not obs.oriented, "star_flux": obs.relative}
+    unknown = {
+        "pixel_scale": obs.pixel_scale is None,
+        "north": not obs.oriented,
+        "star_flux": obs.relative and obs.psf_flux is None,
+    }
     errors |= {name: (np.nan, "unknown") for name in unknown if unknown[name]}
     return {name: e[0] for name, e in errors.items()}, {name: e[1] for name, e in errors.items()}
 

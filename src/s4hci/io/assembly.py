@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from s4hci import prepare
+from s4hci.companion.templates import vega
 from s4hci.errors import InputError
 from s4hci.io import flux
-from s4hci.io.draft import Draft, Planes
+from s4hci.io.draft import Draft, Planes, undithered
 from s4hci.io.exposures import per_exposure
 from s4hci.io.files import Image, main_image
 from s4hci.io.sequence import Layout, axis_order
 from s4hci.io.values import checked, small_files, wavelengths_of
 from s4hci.observation import EPOCHS, Observation
+from s4hci.text import counted
 
 ATTRIBUTES = tuple(field.name for field in fields(Observation))
 
@@ -49,8 +51,11 @@ def assemble(draft: Draft, listed: list[Path], admit: Callable[[Observation], ob
         values["data"] = _data(draft, layout, images, counts)
         _mask_unknown(draft, values)
         _equalise(draft, values, times)
+    if "background" in draft.values:
+        values["data"] = _less_background(draft, layout, values["data"])
     if "psf" in draft.values:
         values["psf"] = flux.unocculted(draft, layout, times)
+    _physical_fluxes(draft, values)
     if "waffle" in draft.values and "center" not in values:
         _center_from_waffle(draft, layout, values["data"].shape)
     obs = checked(draft, **_recorded(draft) | values)
@@ -61,7 +66,32 @@ def assemble(draft: Draft, listed: list[Path], admit: Callable[[Observation], ob
         )
     if kept := {name: draft.values[name] for name in ("exposures", "channels") if name in draft.values}:
         obs = obs.select(**kept)
-    return obs if obs.has_center or obs.spots is None else _center_from_spots(obs)
+    return (obs if obs.has_center or obs.spots is None else _center_from_spots(obs)).with_one_band()
+
+
+def _less_background(draft: Draft, layout: Layout, data: np.ndarray) -> np.ndarray:
+    paths = draft.values["background"]
+    images = [main_image(path) for path in (paths if isinstance(paths, list) else [paths])]
+    frames = layout.stack(images)
+    if frames.shape[1:] != data.shape[1:]:
+        raise InputError(
+            f"{images[0].path} has frames of shape {frames.shape[1:]}, but the data have {data.shape[1:]}; "
+            "give backgrounds that are cropped alike."
+        )
+    draft.notes.append(f"The mean of {counted(len(frames), 'background frame')} was subtracted.")
+    return np.subtract(data, flux.mean_frame(frames), data if data.flags.writeable else None, dtype="f4")
+
+
+def _physical_fluxes(draft: Draft, values: dict[str, Any]) -> None:
+    """The PSF's flux density, if the data's unit tells; and the star's, if its magnitude does."""
+    if draft.janskys and np.ndim(values.get("psf")) > 1:
+        total = np.nansum(values["psf"], (-2, -1), float)
+        if draft.values.get("relative") and np.all((total > 0.5) & (total < 1.001)):
+            total = np.ones_like(total)  # a model of unit total, whose wings go on beyond its frame
+        draft.offer("psf_flux", total * draft.janskys if np.all(total > 0) else None, "the sum of the PSF")
+    if "star_magnitude" in draft.values:
+        star = vega(values["wavelengths"]) * 10 ** (-0.4 * draft.values["star_magnitude"])
+        draft.offer("star_spectrum", star, "star_magnitude, with a zero point that is good to 5 %")
 
 
 def _blank(draft: Draft, shape: tuple[int, ...], values: dict[str, Any]) -> Observation:
@@ -115,8 +145,8 @@ def _center_from_waffle(draft: Draft, layout: Layout, shape: tuple[int, ...]) ->
             "crop both alike, or give center."
         )
     found = prepare.find_star(Observation(frames, wavelengths_of(draft), files=(str(path),)))
-    drift = float(found.center.mean(1).std(0).max())
-    draft.offer("center", found.center.mean(0, keepdims=True), f"{found.method} in {path.name}")
+    center, drift = undithered(draft, found.center)
+    draft.offer("center", center, f"{found.method} in {path.name}")
     draft.offer("center_error", float(np.hypot(found.error, drift)), "the fit, and the drift between waffles")
 
 

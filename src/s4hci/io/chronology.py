@@ -18,7 +18,7 @@ def by_name(path: Path) -> list[str | int]:
 
 def time_of(file: File) -> float:
     """The modified Julian date in its headers, or NaN."""
-    mjd = file.number("MJD-AVG", "MJD", "MJD-OBS")
+    mjd = file.number("EXPMID", "MJD-AVG", "MJD", "MJD-OBS")
     if mjd > 0:
         return mjd
     date, clock = file.text("DATE-OBS", "UTC-DATE"), file.text("TIME-OBS", "UTSTART", "UTC-TIME", "UT")

@@ -42,6 +42,9 @@ class Draft:
         likely_counts: Whether to take the values for counts when nothing tells.
         clockwise: Whether the angles run the other way.
         verbatim: Whether the values are final, so that nothing is added from keywords and names.
+        janskys: In a pixel whose value is 1, if the unit is physical.
+        dithers: (frame, 2): how far the star was moved in the science frames, and in the waffle frames.
+        references: For each reference star, its files.
         in_step: The names whose values are known to follow the order of `cubes`.
     """
 
@@ -55,6 +58,9 @@ class Draft:
     likely_counts: bool = False
     clockwise: bool = False
     verbatim: bool = False
+    janskys: float | None = None
+    dithers: tuple[Any, Any] = (np.zeros((1, 2)),) * 2
+    references: list[list[Path]] = field(default_factory=list)
     in_step: set[str] = field(default_factory=set)
 
     @property
@@ -105,6 +111,13 @@ class Draft:
                     "give the files of one sequence."
                 )
         return stated[0][1] if stated else of(self.first)
+
+
+def undithered(draft: Draft, centers: np.ndarray) -> tuple[np.ndarray, float]:
+    """The star in the science frames, from its (frame, channel, 2) places in separate ones; and its drift."""
+    science, waffles = draft.dithers
+    still = centers - (waffles[:, None] if len(waffles) == len(centers) else waffles.mean(0))
+    return np.nanmean(still, 0) + science[:, None], float(np.nanstd(still.mean(1), 0).max())
 
 
 def beside(path: Path, name: str) -> Path | None:

@@ -16,9 +16,9 @@ from s4hci.io.values import checked, column_of
 
 
 def per_exposure(draft: Draft, layout: Layout, counts: list[int], listed: list[Path]) -> dict[str, Any]:
-    """Angles, exposure times and centres, in the order of the exposures."""
+    """Angles, exposure times, fluxes and centres, in the order of the exposures."""
     total, found, lists = sum(counts), {}, []
-    for name, unit in (("angles", u.deg), ("exposure_times", u.s)):
+    for name, unit in (("angles", u.deg), ("exposure_times", u.s), ("star_flux", u.one)):
         if isinstance(value := draft.values.get(name), PerFile):
             found[name] = np.repeat(value, counts) if len(value) == len(counts) else np.full(total, value[0])
         elif value is not None:
@@ -27,7 +27,7 @@ def per_exposure(draft: Draft, layout: Layout, counts: list[int], listed: list[P
             if column.owners and len(draft.cubes) == total > 1:
                 assert isinstance(value, Path)
                 found[name] = found[name][chronology.matched(draft.cubes, column.owners, value)]
-            elif found[name].size == 1 and name == "exposure_times":
+            elif found[name].size == 1 and name != "angles":
                 found[name] = np.repeat(found[name], total)
             else:
                 lists.append(name)

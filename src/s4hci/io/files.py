@@ -21,7 +21,6 @@ MOST_VALUES = 2**32  # in one array or sequence: 16 GiB as float32
 MOST_HEADER_BYTES = 2**22
 ARRAY_SUFFIX = re.compile(r"\.(fits?|fts|npy)(\.(gz|bz2|fz))?$", re.IGNORECASE)
 _NO_ARRAY = "holds no array; give a file with data in it"
-_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 # Astropy meets a malformed header with any of these.
 _DAMAGE = (
     OSError,
@@ -44,7 +43,7 @@ class Image:
     shape: tuple[int, ...]
     header: fits.Header = field(default_factory=fits.Header)
     index: int = 0
-    offset: int | None = None  # where plain FITS values start
+    plain: bool = False  # whether it is a .npy file
 
     @property
     def cards(self) -> "File":
@@ -58,21 +57,13 @@ class Image:
     def slabs(self) -> Iterator[np.ndarray]:
         """The array along its first axis, so that memory never holds it twice."""
         with complaining(self.path):
-            if "ZIMAGE" in self.header:
-                with fits.open(self.path) as hdus:
-                    yield from (hdus[self.index].section[i] for i in range(self.shape[0]))
-            elif self.offset is None:
-                yield from (
-                    np.load(self.path, mmap_mode="r").reshape(self.shape)[i] for i in range(self.shape[0])
-                )
-            else:
-                # Astropy's sections rewind after each read, which is quadratic in a gzipped file.
-                dtype = np.dtype(_TYPES[self.header["BITPIX"]])
-                size = math.prod(self.shape[1:]) * dtype.itemsize
-                with _stream(self.path) as stream:
-                    stream.seek(self.offset)
-                    for _ in range(self.shape[0]):
-                        yield self._physical(np.frombuffer(stream.read(size), dtype).reshape(self.shape[1:]))
+            if self.plain:
+                yield from np.load(self.path, mmap_mode="r").reshape(self.shape)
+                return
+            # A section of a compressed stream would rewind it at each read.
+            with _hdus(self.path, decompress_in_memory=True) as hdus:
+                values = hdus[self.index].section if len(self.shape) > 2 else hdus[self.index].data
+                yield from (values[index] for index in range(self.shape[0]))
 
     def load(self, dtype: Any = "f8") -> np.ndarray:
         return self.fill(np.empty(self.shape, dtype))
@@ -82,13 +73,6 @@ class Image:
             for index, slab in enumerate(self.slabs()):
                 out[index] = slab
         return out
-
-    def _physical(self, stored: np.ndarray) -> np.ndarray:
-        scale, zero = float(self.header.get("BSCALE", 1)), float(self.header.get("BZERO", 0))
-        values = stored if (scale, zero) == (1, 0) else stored.astype(float) * scale + zero
-        if stored.dtype.kind != "f" and "BLANK" in self.header:
-            return np.where(stored == self.header["BLANK"], np.nan, values)
-        return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,12 +179,12 @@ def open_file(path: Path) -> File:
     """Read the headers, and check every size that they claim."""
     with complaining(path), warnings.catch_warnings(action="ignore", category=AstropyWarning):
         with _stream(path) as stream:
-            start = stream.read(6)
+            start = stream.read(82)
         if not start:
             raise InputError(f"{path} is empty; copy it again.")
-        if start == b"\x93NUMPY":
+        if start.startswith(b"\x93NUMPY"):
             return _npy(path)
-        return _fits(path) if start == b"SIMPLE" else _foreign(path)
+        return _fits(path) if start.startswith(b"SIMPLE") and b"\n" not in start else _foreign(path)
 
 
 def main_image(path: Path) -> Image:
@@ -226,44 +210,31 @@ def _npy(path: Path) -> File:
     array = np.load(path, mmap_mode="r")
     if array.dtype.kind not in "biuf":
         raise InputError(f"{path} holds values of type {array.dtype}; give real numbers.")
-    images = (Image(path, array.shape or (1,)),) if array.size else ()
+    images = (Image(path, array.shape or (1,), plain=True),) if array.size else ()
     return File(path, (), images, _too_large(array.shape))
 
 
+def _hdus(path: Path, **options: Any) -> fits.HDUList:
+    with warnings.catch_warnings(action="ignore", category=AstropyWarning):
+        return fits.open(path, memmap=False, lazy_load_hdus=False, ignore_missing_end=True, **options)
+
+
 def _fits(path: Path) -> File:
-    headers: list[fits.Header] = []
-    images, fault = [], ""
-    with _stream(path) as stream:
-        while not fault and (block := stream.read(2880)).startswith((b"SIMPLE", b"XTENSION")):
-            if not headers and b"\n" in block[:82]:
-                return _foreign(path)
-            header = _header(block, stream)
-            prefix = "Z" if "ZIMAGE" in header else ""
-            shape = tuple(int(header[f"{prefix}NAXIS{n}"]) for n in range(header[f"{prefix}NAXIS"], 0, -1))
-            offset, size = stream.tell(), header.data_size
-            if any(length < 0 for length in shape) or size < 0 or header["BITPIX"] not in _TYPES:
-                raise ValueError("a header gives an impossible size")
-            if shape and all(shape) and (prefix or str(header.get("XTENSION", "IMAGE")).strip() == "IMAGE"):
-                images.append(Image(path, shape, header, len(headers), offset))
-            headers.append(header)
-            if size and not (fault := _too_large(shape)):
-                stream.seek(offset + size - 1)
-                if not stream.read(1):
-                    fault = f"is truncated: its header claims data of shape {shape}; copy it again"
-                stream.seek(offset + header.data_size_padded)
+    with _hdus(path) as hdus, _stream(path) as stream:
+        headers = tuple(hdu.header for hdu in hdus)
+        images = tuple(
+            Image(path, hdu.shape, hdu.header, index)
+            for index, hdu in enumerate(hdus)
+            if getattr(hdu, "is_image", False) and hdu.shape and min(hdu.shape) > 0
+        )
+        fault = next(filter(None, (_too_large(image.shape) for image in images)), "")
+        if not fault and images and not isinstance(last := hdus[images[-1].index], fits.CompImageHDU):
+            stream.seek(last.fileinfo()["datLoc"] + last.size - 1)
+            if not stream.read(1):
+                fault = f"is truncated: its header claims data of shape {last.shape}; copy it again"
     if not (fault or images or any("TFIELDS" in header for header in headers)):
         fault = _NO_ARRAY
-    return File(path, tuple(headers), tuple(images), fault)
-
-
-def _header(block: bytes, stream: Any) -> fits.Header:
-    blocks = [block]
-    while not any(block[start : start + 8] == b"END     " for start in range(0, len(block), 80)):
-        block = stream.read(2880)
-        if not block or 2880 * len(blocks) > MOST_HEADER_BYTES:
-            raise EOFError("a header has no end")
-        blocks.append(block)
-    return fits.Header.fromstring(b"".join(blocks))
+    return File(path, headers, images, fault)
 
 
 def _foreign(path: Path) -> File:

@@ -78,7 +78,8 @@ def unocculted(draft: Draft, layout: Layout, times: np.ndarray | None) -> Any:
         more = side_frames(image, layout)
         if frames and more.shape[1:] != frames[0].shape:
             raise InputError(f"{image.path} differs in shape from {sources[0]}; give PSFs of one size.")
-        more *= scale or (_time_ratio(draft, source, times) if isinstance(source, Path) else 1)
+        more *= _time_ratio(draft, source, times) if scale is None and isinstance(source, Path) else 1
+        more *= 1 if scale is None else scale
         frames.extend(more)
     return mean_frame(_aligned([frame for frame in frames if np.any(frame > 0)] or frames))
 

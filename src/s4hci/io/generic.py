@@ -1,10 +1,14 @@
 """What any file can say by its name and its standard keywords."""
 
 import re
+import warnings
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from astropy import units as u
+from astropy.io import fits
+from scipy import linalg
 
 from s4hci.errors import InputError
 from s4hci.io.chronology import time_of
@@ -14,6 +18,7 @@ from s4hci.io.sequence import TIME_FIRST, WAVELENGTH_FIRST
 from s4hci.io.side_files import fits_table, unit_in
 from s4hci.io.values import wavelengths_of
 
+SQUARE = 1e-3  # pixels that are no more stretched than this are taken as they are
 _LISTS = {  # the words by which a side file's name gives its role
     "angles": r"angles?|angs|parangs?|parallactic|derot|derotation|pas?",
     "wavelengths": r"wavelengths?|waves?|wv?ls?|lam|lambdas?|lbdas?",
@@ -74,6 +79,9 @@ def describe(draft: Draft) -> None:
     offer_conditions(draft, airmass=draft.mean("AIRMASS"), seeing=draft.mean("SEEING"))
     _orientation(draft, images)
     _extensions(draft, images)
+    draft.offer("coordinates", _coordinates(draft.first), "the header")
+    draft.offer("band", draft.first.text("FILTER") or None, "FILTER")
+    draft.janskys = draft.janskys or _janskys(draft, draft.first.text("BUNIT"))
 
 
 def header_centers(draft: Draft) -> np.ndarray:
@@ -116,23 +124,66 @@ def offer_conditions(draft: Draft, **means: float) -> None:
     draft.offer("conditions", known or None, "means of the headers' values")
 
 
-def sky_rotation(image: Image) -> tuple[float, bool, float] | None:
-    """From a celestial WCS: the angle that brings North up, whether to mirror then, and mas per pixel."""
+class Sky(NamedTuple):
+    """The angle that brings North up, whether to mirror then, mas per pixel, and the distortion."""
+
+    angle: float
+    mirror: bool
+    scale: float
+    distortion: np.ndarray | None
+
+
+def sky_rotation(image: Image) -> Sky | None:
+    """From a celestial WCS. Its other axes are left out, as some pipelines give them units that are illegal."""
     header = image.cards
     if not (header.text("CTYPE1").startswith("RA--") and header.text("CTYPE2").startswith("DEC-")):
         return None
-    matrix = np.array([[header.number(f"CD{i}_{j}") for j in (1, 2)] for i in (1, 2)])
-    if np.isnan(matrix).all():
-        steps = np.array([header.number(f"CDELT{i}") for i in (1, 2)])
-        turn = np.radians(np.nan_to_num(header.number("CROTA2")))
-        older = steps * np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
-        newer = steps[:, None] * [[header.number(f"PC{i}_{j}") for j in (1, 2)] for i in (1, 2)]
-        matrix = np.where(np.isnan(newer), older, newer)
-    (east_x, east_y), (north_x, north_y) = np.nan_to_num(matrix)
-    area = east_x * north_y - east_y * north_x
-    if area == 0:
+    from astropy.wcs import WCS  # late, as it is slow to load and most files have none
+
+    keys = [key for key in image.header if re.fullmatch(r"CDELT[12]|CROTA2|(CD|PC)[12]_[12]", key)]
+    cards = {key: header.number(key) for key in keys if np.isfinite(header.number(key))}
+    if not any(key.startswith("CD") for key in cards):
         return None
-    return float(np.degrees(np.arctan2(north_x, north_y))), bool(area > 0), float(3.6e6 * abs(area) ** 0.5)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return sky_of(WCS(fits.Header(cards | {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN"}), fix=False))
+    except ValueError:  # a singular matrix
+        return None
+
+
+def sky_of(wcs: Any) -> Sky:
+    """The matrix of a celestial WCS is a turn, perhaps mirrored, after a stretch."""
+    turn, stretch = linalg.polar(wcs.pixel_scale_matrix)
+    scale = np.linalg.det(stretch) ** 0.5
+    square = np.abs(stretch / scale - np.eye(2)).max() < SQUARE
+    angle, mirror = np.degrees(np.arctan2(*turn[1])), np.linalg.det(turn) > 0
+    return Sky(float(angle), bool(mirror), float(3.6e6 * scale), None if square else stretch / scale)
+
+
+def offer_sky(draft: Draft, skies: list[Sky]) -> None:
+    offer_per_file(draft, "angles", np.array([sky.angle for sky in skies]), "the WCS")
+    draft.offer("mirror", skies[0].mirror, "the WCS")
+    draft.offer("distortion", skies[0].distortion, "the WCS")
+
+
+def _coordinates(file: File) -> tuple[float, float] | None:
+    """Of the target, in degrees or as hours and degrees in sexagesimal text."""
+    for keys in ("TARG_RA", "TARG_DEC"), ("RA", "DEC"):
+        try:
+            parts = [[abs(float(part)) for part in file.text(key).split(":")] for key in keys]
+        except ValueError:
+            continue
+        ra, dec = (sum(part / 60**n for n, part in enumerate(each)) for each in parts)
+        return ra * (15 if len(parts[0]) > 1 else 1), -dec if file.text(keys[1]).startswith("-") else dec
+    return None
+
+
+def _janskys(draft: Draft, label: str) -> float | None:
+    """In a pixel whose value is 1, if the unit is physical."""
+    unit, scale = u.Unit(label.removesuffix("/pixel"), parse_strict="silent"), draft.values.get("pixel_scale")
+    if unit.is_equivalent(u.Jy / u.sr) and isinstance(scale, float):
+        return (unit * (scale * u.mas) ** 2).to(u.Jy)
+    return unit.to(u.Jy) if unit.is_equivalent(u.Jy) else None
 
 
 def _orientation(draft: Draft, images: list[Image]) -> None:
@@ -143,12 +194,11 @@ def _orientation(draft: Draft, images: list[Image]) -> None:
     if not all(len(image.shape) == 2 or (len(image.shape) == 3 and channels_only) for image in images):
         return
     skies, parallactic = [sky_rotation(image) for image in images], draft.numbers("PARANG")
-    if None not in skies:
-        angles, mirrors, scales = np.array(skies).T
-        draft.offer("pixel_scale", float(scales.mean()), "the WCS")
-        if np.ptp(mirrors) == 0 and not (np.ptp(angles) == 0 and np.ptp(parallactic) > 0):  # else it is stale
-            offer_per_file(draft, "angles", angles, "the WCS")
-            draft.offer("mirror", bool(mirrors[0]), "the WCS")
+    if len(known := [sky for sky in skies if sky]) == len(skies):
+        draft.offer("pixel_scale", float(np.mean([sky.scale for sky in known])), "the WCS")
+        stale = len({sky.angle for sky in known}) == 1 and np.ptp(parallactic) > 0
+        if len({sky.mirror for sky in known}) == 1 and not stale:
+            offer_sky(draft, known)
     note = (
         "The angles are PARANG, without the instrument's offset, so position angles are not the sky's. "
         "Their sign is unverified."

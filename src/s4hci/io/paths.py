@@ -49,6 +49,7 @@ def expand(pattern: str | PathLike[str]) -> list[Path]:
             return [path]
         if path.is_dir():
             paths = [other for other in path.iterdir() if not other.name.startswith(".")]
+            paths += path.glob("[!.]*/**/jw*_cal*.fits*")  # JWST's archive gives each exposure a folder
         elif path.exists():
             raise InputError(f"{path} is neither a file nor a folder; give one of those.")
         elif not (paths := [Path(match) for match in glob.glob(str(path), recursive=True)]):  # noqa: PTH207

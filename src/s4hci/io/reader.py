@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Mapping
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from s4hci.io.assembly import ATTRIBUTES, assemble
 from s4hci.io.chronology import in_order
 from s4hci.io.draft import GIVEN, Draft
 from s4hci.io.files import File, open_file
-from s4hci.io.instruments import READERS, Reader, refusal
+from s4hci.io.instruments import READERS, Reader, jwst, pyklip, refusal, sphere
 from s4hci.io.paths import Found, Paths, expand, find, is_result, plain_cubes
 from s4hci.io.text import number
 from s4hci.observation import Observation
@@ -30,14 +31,22 @@ OPTIONS = (
     "waffle",
     "exposures",
     "channels",
+    "background",
+    "star_magnitude",
 )
 _LISTS = ("wavelengths", "angles", "center", "exposure_times", "spot_ratio", "variance", "star_spectrum")
-_FILES = (*_LISTS, "psf", "mask", "transmission", "spots", "waffle")
+_SEVERAL = ("psf", "background")  # may be more than one file
+_FILES = (*_LISTS, *_SEVERAL, "star_flux", "mask", "transmission", "spots", "waffle")
+# What holds for every star that the instrument saw, and so also serves to read reference stars.
+OF_THE_INSTRUMENT = (
+    *("instrument", "axes", "hdu", "per_second", "wavelengths", "pixel_scale", "mask_radius", "diameter"),
+    *("transmission", "gain", "mirror", "channels", "distortion", "band"),
+)
 _GENERIC = Reader("generic", lambda file: False, lambda draft: None)
 
 
 def read(paths: Paths, **overrides: Any) -> Observation:
-    """Read a sequence of one star from a file, a folder, a glob, or a list of those.
+    """Read a sequence of one star from a file, a folder, a glob, a list of those, or a pyKLIP dataset.
 
     Every keyword of `Observation` overrides what the files say, and those that are arrays may be paths.
     None means not given.
@@ -51,6 +60,8 @@ def read(paths: Paths, **overrides: Any) -> Observation:
         per_second: Whether the values are rates, which need no scaling for exposure time.
         psf_scale: The factor that brings the PSF to the data's units.
         waffle: A file of separate frames with satellite spots, to find the star in.
+        background: Frames of the sky, in the data's units, whose mean is subtracted.
+        star_magnitude: On the Vega scale, in the data's band. It stands in for `star_spectrum`.
         exposures, channels: Those to keep, as `Observation.select` takes them. Side files cover all.
     """
     return read_if(lambda blank: None, paths, overrides)
@@ -65,6 +76,9 @@ def read_if(
     if forced:
         del overrides["instrument"]
     _offer(draft, overrides, GIVEN)
+    if pyklip.is_dataset(paths):
+        pyklip.describe(draft, paths)
+        return assemble(draft, [], admit)
     found = find(paths, draft.used)
     reader, cubes = _science(found, forced)
     draft.cubes, draft.sources["exposure_order"] = in_order(cubes)
@@ -78,7 +92,17 @@ def read_if(
             generic.offer_center(draft)
         generic.describe(draft)
         _note_unused(draft, found)
+    shared = {name: value for name, value in overrides.items() if name in OF_THE_INSTRUMENT}
+    draft.offer(
+        "references", [read(files, **shared) for files in draft.references] or None, "among the files"
+    )
     return assemble(draft, found.listed, admit)
+
+
+def sequences(paths: Paths) -> list[dict[str, str]]:
+    """The keywords of `read` that choose each star and filter, where files hold several; else nothing."""
+    choices = jwst.choices([file for file in find(paths, []).files if jwst.recognises(file)])
+    return [{"name": name, "band": band} for name, band in choices] if len(choices) > 1 else []
 
 
 def register_reader(
@@ -117,7 +141,7 @@ def _offer(draft: Draft, values: Mapping[str, Any], source: str) -> None:
         if name in _FILES and isinstance(value, str | PathLike):
             value = _numbers_or_path(name, value)
         elif (
-            name == "psf"
+            name in _SEVERAL
             and isinstance(value, list | tuple)
             and all(isinstance(v, str | PathLike) for v in value)
         ):
@@ -131,8 +155,11 @@ def _offer(draft: Draft, values: Mapping[str, Any], source: str) -> None:
             raise InputError(f"psf_scale is {value}; give one positive number.")
         if name in ("negate_angles", "per_second") and isinstance(value, str):
             raise InputError(f"{name} is the text {value!r}; give True or False.")
-        if name == "waffle" and value is not None and not isinstance(value, Path):
-            raise InputError("waffle must be the path of a file of frames with satellite spots.")
+        paths = value if isinstance(value, list) else [value]
+        if name in ("waffle", "background") and value is not None and not isinstance(paths[0], Path):
+            raise InputError(f"{name} must be the path of a file of frames.")
+        if name == "star_magnitude" and not isinstance(value, Real):
+            raise InputError(f"star_magnitude is {value!r}; give one number.")
         draft.offer(name, float(value) if name == "psf_scale" and value else value, source)
 
 
@@ -143,10 +170,10 @@ def _numbers_or_path(name: str, text: str | PathLike[str]) -> Any:
         numbers = [number(word) for word in re.split(r"[\s,]+", str(text).strip())]
         if None not in numbers:
             return numbers[0] if len(numbers) == 1 else numbers
-        if stated := re.fullmatch(r"([\d.e+-]+) ?(nm|[uµμ]m|micron|m|AA|Angstrom|Å)", str(text)):
-            return u.Quantity(number(stated[1]) or 0, stated[2])
+        if stated := re.fullmatch(r"([\d.e+-]+) ?(nm|[uµμ]m|micron|m|AA|Angstrom|Å|[mu]?Jy)", str(text)):
+            return u.Quantity([number(stated[1]) or 0], stated[2])
     paths = [path] if path.is_dir() else expand(path)
-    if len(paths) > 1 and name != "psf":
+    if len(paths) > 1 and name not in _SEVERAL:
         raise InputError(f"{path} matches {len(paths)} files; give one for {name}.")
     return paths[0] if len(paths) == 1 else paths
 
@@ -158,6 +185,10 @@ def _science(found: Found, forced: Reader | None) -> tuple[Reader, list[File]]:
     reader = forced or next((r for r in READERS if any(map(r.recognises, files))), _GENERIC)
     cubes = reader.choose([file for file in files if reader.recognises(file)])
     if not cubes:
+        if not forced and (lacking := sphere.lacking(found.files)):
+            raise InputError(
+                f"{found.where} holds no science cube, only side files; put {lacking} beside them."
+            )
         cubes = plain_cubes(found, files)
     elif not reader.bundled:
         for file in files:

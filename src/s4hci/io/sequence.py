@@ -108,10 +108,10 @@ class Layout:
         """Which values are unusable, and how many of those are saturated."""
         if planes.bits < 0:
             return self.stack(planes.images, "?"), 0
-        flags = self.stack(planes.images, "u1")
+        flags = self.stack(planes.images, "u1" if planes.bits < 256 else "u4")
         saturated = sum(np.count_nonzero(cube & planes.saturated) for cube in flags)
         flags &= planes.bits
-        return np.minimum(flags, 1, out=flags).view(bool), int(saturated)
+        return flags > 0, int(saturated)
 
 
 def _allocate(shape: tuple[int, ...], dtype: str, first: Image) -> np.ndarray:

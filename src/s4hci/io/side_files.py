@@ -29,6 +29,7 @@ _COLUMNS = {  # what a column may be called, the surest name first
     ),
     "exposure_times": (r"exp.*time|itime|\bdit$", r"exposure.*\bs\b|seconds"),
     "spot_ratio": (r"ratio",),
+    "star_flux": (r"flux|transp",),
 }
 _PAIRS = (  # two columns that may come in any order, or among others
     ((r"^x",), (r"^y",)),
@@ -185,7 +186,7 @@ def _open(path: Path, columns: int) -> Column | Table:
     if not holds_arrays(path):
         return read_table(path, columns)
     file = open_file(path).checked()
-    tables = [i for i, header in enumerate(file.headers) if "TFIELDS" in header and "ZIMAGE" not in header]
+    tables = [i for i, header in enumerate(file.headers) if "TFIELDS" in header]
     if tables and not file.images:
         return fits_table(path, tables[0])
     image = file.image()

@@ -9,7 +9,7 @@ from astropy import units as u
 
 from s4hci.errors import InputError
 from s4hci.io.draft import Draft
-from s4hci.io.files import main_image
+from s4hci.io.files import holds_arrays, main_image, open_file
 from s4hci.io.side_files import Column, microns, read_column, read_pairs, read_spectrum
 from s4hci.observation import Observation
 
@@ -70,6 +70,12 @@ def small_files(draft: Draft) -> dict[str, Any]:
         return np.atleast_1d(table) if table.ndim < 2 else read_spectrum(path)
 
     def transmission(path: Path) -> np.ndarray:
+        if (
+            holds_arrays(path)
+            and min((shape := open_file(path).checked().shape)[-2:], default=0) > 3
+            and shape[1:]
+        ):
+            return main_image(path).load("f4").squeeze()
         table = read_pairs(path)
         if table.unit is None or not table.unit.is_equivalent(u.mas) or table.values.ndim != 2:
             return table.values
@@ -79,7 +85,7 @@ def small_files(draft: Draft) -> dict[str, Any]:
         "star_spectrum": star_spectrum,
         "transmission": transmission,
         "spot_ratio": lambda path: read_column(path, "spot_ratio").values,
-        "spots": lambda path: main_image(path).load(),
+        **dict.fromkeys(("spots", "distortion", "psf_flux"), lambda path: main_image(path).load()),
     }
     return {
         name: read(path) for name, read in readers.items() if isinstance(path := draft.values.get(name), Path)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from s4hci.companion import Companion, add_light, throughput
+from s4hci.companion import Companion, add_light
 from s4hci.compute import using
 from s4hci.errors import InputError
 from s4hci.geometry import offsets, to_detector
@@ -93,7 +93,7 @@ def sensitivity_map(found: Detection) -> np.ndarray:
     contrast = largest / np.where(clear & (sensitivity > 0), sensitivity, np.nan)
     light = ([template.contrast for template in search.maps.templates] @ _star(obs))[
         :, None, None
-    ] * throughput(obs, search.scene.separation)
+    ] * search.scene.throughput
     speckles = _windowed(_on_sky(search).sum(0))
     return contrast * light / np.where(speckles > 0, speckles, np.nan)
 

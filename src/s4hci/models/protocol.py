@@ -100,6 +100,9 @@ class MatchedFilter(Filter, Protocol):
     def jacobian(self, source: Source) -> np.ndarray:
         """(channel, channel): what unit contrast in each channel adds to a source's scores, to about 10 %."""
 
+    def counter_rotating(self) -> np.ndarray:
+        """`scores`, had the field turned the other way about its middle angle."""
+
     def alternating(self) -> np.ndarray | None:
         """If `terms` has one group of several exposures: `scores`, with their signs alternating."""
 

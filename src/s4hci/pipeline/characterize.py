@@ -16,7 +16,7 @@ from s4hci.inference.spectra import cut_outs, measure_spectra
 from s4hci.inference.systematics import systematic_errors
 from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
-from s4hci.pipeline.detect import require_observation
+from s4hci.pipeline.detect import detect, require_observation
 from s4hci.pipeline.memory import Job
 from s4hci.prepare.scene import Scene
 from s4hci.results.bands import binning
@@ -63,6 +63,8 @@ def characterize(
     several = isinstance(candidate, Table) or (
         isinstance(candidate, list | tuple) and not _is_pair(candidate)
     )
+    if not (found and found.search) and require_observation(obs).references:
+        found = detect(obs, threads=threads, memory=memory, device=device, progress=progress)
     earlier = found.search if found else None
     job = Job(memory, WhitenedS4(), spectra=True)
     if earlier:

@@ -8,14 +8,17 @@ import numpy as np
 from s4hci.companion import Companion, template_bank, with_sources
 from s4hci.compute import Progress, using
 from s4hci.errors import InputError
-from s4hci.inference.search import search
+from s4hci.inference.rotation import checked_angles
+from s4hci.inference.search import Search, search
 from s4hci.models.protocol import Model
 from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
 from s4hci.pipeline.memory import Job
 from s4hci.pipeline.references import with_references
-from s4hci.prepare import Scene, centred, with_psf
+from s4hci.prepare import Scene
+from s4hci.prepare.findings import Finding, accepted
 from s4hci.prepare.flaws import blank, padding
+from s4hci.prepare.steps import measured
 from s4hci.report.objects import Detection
 
 Templates = str | Sequence[Any] | Mapping[str, Any] | None
@@ -50,7 +53,7 @@ def detect(
     """
     references = [references] if isinstance(references, Observation) else references or ()
 
-    stars = [require_observation(star) for star in references]
+    stars = [require_observation(star) for star in (*require_observation(obs).references, *references)]
     job = Job(memory, model_of(method), separations, templates, sector, references=stars)
     with using(threads, device, progress):
         scene = prepared(job, require_observation(obs))
@@ -60,22 +63,44 @@ def detect(
 
 def prepared(job: Job, obs: Observation) -> Scene:
     if job.references and not isinstance(job.method, WhitenedS4):
-        raise InputError(f"{type(job.method).__name__} cannot use reference stars; use the default method.")
+        raise InputError(
+            f"{type(job.method).__name__} cannot use reference stars; use the default method, or give the "
+            "star's own files alone."
+        )
     return job.prepare(obs, alone=not job.references).within(job.sector)
 
 
 def searched(job: Job, scene: Scene) -> Detection:
+    found, angles = _searched(job, scene)
+    return Detection.of(found, scene.findings + accepted(scene.obs, [angles]))
+
+
+def _searched(job: Job, scene: Scene) -> tuple[Search, Finding]:
     bank = template_bank(job.method.default_templates if job.templates is None else job.templates, scene.obs)
     fitter = job.method if isinstance(job.method, WhitenedS4) else WhitenedS4()
-    return Detection.of(
-        search(job.method, fitter, with_references(fitter, scene, job.references, bank), bank)
-    )
+    found = search(job.method, fitter, with_references(fitter, scene, job.references, bank), bank)
+    return found, checked_angles(found, lambda turned: search(job.method, fitter, turned, bank))
+
+
+def inspected(obs: Observation) -> tuple[list[Finding], list[str]]:
+    """What the data say of the given values, and what must be mended. Only a turning field is searched."""
+    findings: list[Finding] = []
+    try:
+        with using():
+            findings = measured(obs)[2]
+            accepted(obs, findings)
+            if obs.field_rotation:
+                job = Job(None, WhitenedS4(), templates=["flat"], references=obs.references)
+                findings.append(_searched(job, prepared(job, obs))[1])
+            return list(accepted(obs, findings)), []
+    except InputError as error:
+        return findings, [str(error)]
 
 
 def inject(obs: Observation, companions: Companion | Iterable[Companion]) -> Observation:
     """A copy of the observation with companions added, by the forward model that detection uses."""
     with using():
-        ready = with_psf(centred(require_observation(obs)))
+        ready = measured(obs := require_observation(obs).with_one_band())[0]
         companions = [companions] if isinstance(companions, Companion) else companions
         data, outside = (
             with_sources(ready, [companion.source(ready) for companion in companions]),

@@ -30,6 +30,7 @@ def with_references(
     """
     if not stars:
         return scene
+    stars = [star.with_one_band() for star in stars]
     labels = [f"Reference star {number} ({named(star)})" for number, star in enumerate(stars, 1)]
     for star, label in zip(stars, labels, strict=True):
         _require_alike(scene.obs, star, label)
@@ -42,9 +43,9 @@ def with_references(
         found = search(
             model, model, replace(star, references=tuple(_onto(star, o) for o in others)), templates
         )
-        if found.clumps or found.excess.max() > MOST_REMAINS:
+        if found.excess.max() > MOST_REMAINS:
             return None
-        sources = [candidate.source for candidate in found.detections]
+        sources = [*(candidate.source for candidate in found.detections), *found.clumps]
         return _onto(scene, star.minus(sources))
 
     ready = each(cleared, range(len(stars)), "Searching the reference stars")

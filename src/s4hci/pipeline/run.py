@@ -120,7 +120,9 @@ def _read(settings: Settings, memory: float | None, whole: bool) -> tuple[Job, O
 
     obs = settings.observation(admit)
     search = settings.search(admit_reference)
-    return replace(job, references=search["references"], templates=search["templates"]), obs
+    return replace(
+        job, references=[*obs.references, *search["references"]], templates=search["templates"]
+    ), obs
 
 
 def _follow_up(found: Detection, stated: list[Fact], centring: bytes, settings: Settings) -> Result:

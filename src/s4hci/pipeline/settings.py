@@ -18,18 +18,14 @@ from s4hci.companion import Template
 from s4hci.compute import each
 from s4hci.errors import InputError
 from s4hci.io import read_if, read_spectrum
+from s4hci.io.reader import OF_THE_INSTRUMENT
 from s4hci.models.protocol import Model
 from s4hci.observation import Observation
-from s4hci.text import FORMAT, printable
+from s4hci.text import FORMAT, FORMATS, printable
 
 Admit = Callable[[Observation], object]
 
 METHODS = {"whitened": "WhitenedS4", "s4": "S4", "klip": "KLIP", "loci": "LOCI", "pca": "PCA"}
-# What holds for every star that the instrument saw, and so also serves to read reference stars.
-OF_THE_INSTRUMENT = (
-    *("instrument", "axes", "hdu", "per_second", "wavelengths", "pixel_scale", "mask_radius", "diameter"),
-    *("transmission", "gain", "mirror", "channels"),
-)
 _WORDS = (
     "name",
     "instrument",
@@ -37,6 +33,8 @@ _WORDS = (
     "order",
     "hdu",
     "notes",
+    "band",
+    "trust",
     "exposures",
     "channels",
 )  # keywords whose text is never a path
@@ -108,7 +106,11 @@ class Settings:
     def inputs(self, obs: Observation, references: Iterable[Observation] = ()) -> list[str]:
         """Every file behind these observations and the templates."""
         spectra = [spectrum for spectrum in self._spectra().values() if _is_file(spectrum)]
-        paths = [*obs.files, *(path for star in references for path in star.files), *spectra]
+        paths = [
+            *obs.files,
+            *(path for star in (*obs.references, *references) for path in star.files),
+            *spectra,
+        ]
         return list(dict.fromkeys(str(Path(path).expanduser().resolve()) for path in paths))
 
     def verified(self, inputs: list[str]) -> "Settings":
@@ -158,12 +160,14 @@ class Settings:
         path = path / "settings.toml" if path.is_dir() else path
         try:
             content = tomllib.loads(path.read_text("utf-8-sig"))
-            if (version := content.pop("format_version", None)) != FORMAT:
+            if (version := content.pop("format_version", None)) not in FORMATS:
                 raise ValueError(f"its format_version is {version}, and this s4hci reads {FORMAT}")
             content = _restored(content)
             for key, kinds in _KINDS.items():
                 if key in content and not isinstance(content[key], kinds):
                     raise ValueError(f"its {key} is {content[key]!r}")
+            if version == 1 and (read := content.get("read", {})).get("mirror") and "north_offset" in read:
+                read["north_offset"] = -read["north_offset"]  # it was added before the mirror, not on the sky
             method = content.pop("method", {})
             settings = cls(
                 content.pop("files", None),

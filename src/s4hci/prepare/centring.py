@@ -18,6 +18,10 @@ SURE = 20.0  # the same, beyond which point symmetry is trusted before the expan
 WORST = 1.0  # pixels of error, beyond which a centre is refused
 STAGE = "Finding the star"
 ASYMMETRY = 0.05  # pixels by which speckles pinned to the diffraction rings mislead
+LOPSIDED = 0.3  # and by which a halo does
+SYMMETRIC = 0.6  # the least correlation of the whole pattern with its own reflection
+SYMMETRY, EXPANSION = "the speckles' point symmetry", "the speckles' expansion with wavelength"
+PATTERN = "the symmetry of the star's whole pattern"
 FLOOR = 0.02  # pixels: what interpolation between pixels leaves
 
 
@@ -49,6 +53,7 @@ class Centring:
 
 def centred(obs: Observation) -> Observation:
     """The observation with its centre stated, and with the spots and the error if that had to be found."""
+    obs = obs.with_one_band()
     return obs if obs.has_center else obs.centring.apply(obs)
 
 
@@ -73,35 +78,51 @@ def _from_stated_spots(obs: Observation) -> Centring | None:
     return _from_spots(obs, pattern, np.nan_to_num(places), known.astype(float))
 
 
+def locate(cube: np.ndarray, wavelengths: np.ndarray) -> tuple[np.ndarray, float, str] | None:
+    """The star in a few channels of one exposure, its error, and what it was found from."""
+    textures = speckles.texture(cube)
+    start, significance = speckles.symmetry(textures)
+    expanding = _expansion(textures, wavelengths, cube)
+    # A small frame holds few speckles, and they can pair up about a wrong point.
+    if expanding and (
+        significance < CONVINCING
+        or math.dist(start, expanding[0]) > max(WORST, 5 * expanding[1])
+        or (significance < SURE and expanding[1] < WORST / 3)
+    ):
+        return *expanding, EXPANSION
+    if significance < CONVINCING:
+        # Under a segmented pupil they pair up about many points, and only the whole pattern tells which.
+        whole = speckles.envelope(cube)
+        middle = speckles.symmetry(whole)[0]
+        if speckles.mirrored_likeness(whole, middle) < SYMMETRIC:
+            return None
+        if math.dist(start, middle) > WORST:
+            return middle, math.hypot(_symmetry_error(whole, middle), LOPSIDED), PATTERN
+    return start, math.hypot(_symmetry_error(textures, start), ASYMMETRY), SYMMETRY
+
+
+def _symmetry_error(images: np.ndarray, center: np.ndarray) -> float:
+    wedges = speckles.quadrants(images.shape, center)
+    return _error_of_mean([speckles.symmetry_near(images, center, wedge).mean(0) for wedge in wedges])
+
+
 def _from_frames(obs: Observation) -> Centring | None:
     require_speckles(obs)
     first, channels = typical(obs, 6)
     wavelengths, cube = obs.wavelengths[channels], frames(obs, first, channels)
-    textures = speckles.texture(cube)
-    start, significance = speckles.symmetry(textures)
-    expanding, symmetric = _expansion(textures, wavelengths, cube), significance > CONVINCING
-    if expanding and math.dist(start, expanding[0]) > max(WORST, 5 * expanding[1]):
-        symmetric = False  # a small frame holds few speckles, and they can pair up about a wrong point
-    if symmetric:
-        wedges = speckles.quadrants(cube.shape, start)
-        error = _error_of_mean([speckles.symmetry_near(textures, start, wedge).mean(0) for wedge in wedges])
-        error = float(np.hypot(error, ASYMMETRY))
-    elif expanding:
-        start, error = expanding
-    else:
+    if not (located := locate(cube, wavelengths)):
         return None
+    (start, error, method), textures = located, speckles.texture(cube)
     if len(pattern := spots.main_pairs(spots.find_pattern(cube, wavelengths, start))):
         pattern = spots.refined(cube, wavelengths, start, pattern)
         places, strength, lopsided = _follow_spots(obs, pattern, start, channels)
         weight = np.where(strength > 3, strength.clip(0, 20) ** 2, 0)
         if found := _from_spots(obs, pattern, places, weight, lopsided):
-            if not (symmetric and weight[first].any()):
+            if not (method == SYMMETRY and weight[first].any()):
                 return found
             gap = (speckles.symmetry_near(textures, start) - found.center[first, channels]).mean(0)
             return _weighed_against(found, gap, error)
-    if expanding and significance < SURE and expanding[1] < WORST / 3:
-        (start, error), symmetric = expanding, False
-    return _from_speckles(obs, channels, textures, start, error, symmetric)
+    return _from_speckles(obs, channels, textures, start, error, method)
 
 
 def _follow_spots(
@@ -177,16 +198,17 @@ def _from_speckles(
     reference: np.ndarray,
     start: np.ndarray,
     error: float,
-    symmetric: bool,
+    method: str,
 ) -> Centring | None:
     """Follow the speckles from exposure to exposure, which is surer than finding the star in each."""
-    exposures = len(obs.data)
+    exposures, symmetric = len(obs.data), method == SYMMETRY
     judges = spread(exposures, 8 if symmetric else 0)
 
     def follow(exposure: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         textures = speckles.texture(frames(obs, exposure, channels))
         moved, significance = speckles.displacement(textures, reference)
-        seen, origin = textures.any((1, 2)) & (significance > CONVINCING), np.full(moved.shape, np.nan)
+        alike = significance > CONVINCING or np.sum(textures * reference) > np.sum(reference**2) / 2
+        seen, origin = textures.any((1, 2)) & alike, np.full(moved.shape, np.nan)
         if exposure in judges and seen.any():
             origin[seen] = (speckles.symmetry_near(textures, start + np.median(moved[seen], 0)) - moved)[seen]
         elif symmetric and not seen.any():  # other speckles, as on another night
@@ -204,7 +226,6 @@ def _from_speckles(
     track, weight = fit_track(places, weight, obs.wavelengths)
     # With no spots among them, the pinned speckles weigh more.
     error = math.hypot(error, 1.5 * ASYMMETRY, _rms((places - track[..., None])[weight > 0]))
-    method = "the speckles' " + ("point symmetry" if symmetric else "expansion with wavelength")
     return Centring(as_pairs(track), error, method + _borrowed(weight))
 
 
@@ -212,7 +233,7 @@ def _expansion(
     textures: np.ndarray, wavelengths: np.ndarray, cube: np.ndarray
 ) -> tuple[np.ndarray, float] | None:
     """The point from which the speckles expand and its error, if they do."""
-    if len(wavelengths) == 1:
+    if np.ptp(wavelengths) == 0:
         return None
     light = blur(speckles.tidy(cube).clip(0, 1).sum(0), 6)
     center = np.array(np.unravel_index(light.argmax(), light.shape)[::-1], float)

@@ -10,6 +10,7 @@ from s4hci.prepare.images import mean
 from s4hci.prepare.raw import frames, typical
 
 FINEST_SCALE = 0.5  # mas: a fifth of lambda/D for a 40 m telescope in visible light
+BRIGHT_PART = 100  # pixels: more than a planet covers
 SMALLEST = 15  # pixels along a frame's side
 
 
@@ -52,7 +53,11 @@ def require_milliarcseconds(obs: Observation) -> None:
 
 def lacks_diversity(obs: Observation) -> bool:
     """Without wavelengths or rotation, only other stars can show a star's companions."""
-    return len(obs.wavelengths) == 1 and np.ptp(obs.angles) == 0
+    return len(obs.wavelengths) == 1 and np.radians(obs.field_rotation) * min(obs.data.shape[2:]) < 1
+
+
+def may_be_radians(obs: Observation) -> bool:
+    return bool(0 < np.ptp(obs.angles) <= 2 * np.pi and np.abs(obs.angles).max() <= 3 * np.pi)
 
 
 def require_diversity(obs: Observation) -> None:
@@ -60,14 +65,18 @@ def require_diversity(obs: Observation) -> None:
         raise InputError(
             f"With one wavelength and no field rotation, nothing in {named(obs)} tells a companion from a "
             "speckle. Give several channels, or several exposures with their angles."
+            + " The angles are degrees: if yours are radians, convert them."
+            * may_be_radians(obs)
         )
 
 
 def _has_halo(cube: np.ndarray) -> bool:
     """Whether the frames are mostly positive or have a bright part, where residuals go both ways alike."""
     image = mean(cube.astype(float))
-    low, fifth, middle, high = np.quantile(image[~np.isnan(image)], [0.03, 0.2, 0.5, 0.97])
-    return bool(fifth >= 0 or high - middle > 2 * (middle - low))
+    values = image[~np.isnan(image)]
+    few = min(BRIGHT_PART / len(values), 0.03)  # in a wide field the star's light may cover little
+    fifth, middle, *tails = np.quantile(values, [0.2, 0.5, 0.03, few, 0.97, 1 - few])
+    return bool(fifth >= 0 or np.any(tails[2:] - middle > (2, 3) * (middle - tails[:2])))
 
 
 def _repeats(obs: Observation, exposure: int, channels: np.ndarray, cube: np.ndarray) -> bool:

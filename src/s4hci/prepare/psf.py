@@ -7,8 +7,8 @@ from scipy import ndimage, special
 from s4hci.compute import each, using
 from s4hci.errors import InputError
 from s4hci.geometry import offsets, shift
-from s4hci.observation import Observation
-from s4hci.prepare import speckles, spots
+from s4hci.observation import FLUX_UNIT, Observation
+from s4hci.prepare import flaws, speckles, spots
 from s4hci.prepare.centring import centred
 from s4hci.prepare.checks import require_speckles
 from s4hci.prepare.images import (
@@ -30,7 +30,7 @@ from s4hci.prepare.raw import frames, typical
 REACH = 4.0  # of the PSF, in lambda/D at the reddest channel
 FROM_SPOTS = "the satellite spots, "
 CENTRED = 0.04  # pixels
-WIDENED = 1.25  # times lambda/D: more than a Lyot stop or an apodizer gives, so the PSF sets the resolution
+SHARPEST = 0.8  # pixels for each lambda/D
 
 
 def with_psf(obs: Observation) -> Observation:
@@ -40,22 +40,60 @@ def with_psf(obs: Observation) -> Observation:
 
 
 def with_psf_and_resolution(obs: Observation) -> tuple[Observation, np.ndarray]:
-    """As `with_psf`, and lambda/D in pixels for each channel."""
+    """As `with_psf`, and its width in pixels for each channel."""
+    obs = obs.with_one_band()
     if obs.psf is None:
         require_speckles(obs)
         obs = _modelled(centred(obs))
     assert obs.psf is not None
-    psf, resolution = _ready(obs, _finite(obs.psf))
-    return obs.replace(psf=psf, provenance={"psf": "given", **obs.provenance}), resolution
+    psf, notes = _finite(obs.psf), list(obs.notes)
+    if not obs.relative and "psf" not in obs.trust and (kind := _normalisation(psf)):
+        notes.append(
+            f"The PSF's {kind} is 1, so it is taken to be normalised. If the data are in those units too, give "
+            "--trust psf (in Python, trust='psf')."
+        )
+        obs = obs.replace(relative=True)
+    if (hot := _hot_pixels(obs, psf)).any():
+        psf = smooth_fill(psf, hot)
+        notes.append(f"Hot and cold pixels in the PSF were filled in: {hot.sum()}.")
+    psf, resolution = _ready(obs, psf)
+    obs = obs.replace(psf=psf, provenance={"psf": "given", **obs.provenance}, notes=tuple(notes))
+    return _as_the_star(obs), resolution
+
+
+def _normalisation(psf: np.ndarray) -> str:
+    """What is 1 in every channel, or in the brightest."""
+    measures = {"peak": psf.max((1, 2)), "sum": psf.sum((1, 2), float)}
+    return next((name for name, values in measures.items() if abs(values.max() - 1) < 1e-5), "")
+
+
+def _hot_pixels(obs: Observation, psf: np.ndarray) -> np.ndarray:
+    """First those that no telescope could make, since they may outshine the core that gives the width."""
+    hot, widths = np.zeros(psf.shape, bool), np.full(len(psf), SHARPEST)
+    if min(psf.shape[1:]) < 9:
+        return hot
+    noise = np.maximum(flaws.roughness(psf), 1e-3 * psf.max((1, 2)))  # its own rings are no flaws
+    for _ in range(2):
+        hot.ravel()[flaws.spikes(np.ascontiguousarray(psf), noise, widths)] = True
+        widths = _airy_width(cores(smooth_fill(psf, hot))[1]) / 1.5
+    return hot
+
+
+def _as_the_star(obs: Observation) -> Observation:
+    """A PSF of a known flux density becomes the star, if the star's is known too."""
+    if not obs.relative or obs.psf is None or obs.psf_flux is None or obs.star_spectrum is None:
+        return obs
+    janskys = FLUX_UNIT.to(u.Jy, obs.star_spectrum, u.spectral_density(obs.wavelengths * u.um))
+    psf = obs.psf * (janskys / obs.psf_flux)[:, None, None]
+    return obs.replace(psf=psf, psf_flux=janskys, relative=False)
 
 
 def _ready(obs: Observation, psf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     place, sigma, lit = cores(psf)
-    resolution, measured = diffraction_limit(obs), _airy_width(sigma)
-    if resolution is None and obs.provenance.get("psf", "").startswith(FROM_SPOTS):
-        resolution = _speckle_size(obs)  # spots sit on a halo, which widens them
-    elif resolution is None or np.median((measured / resolution)[lit]) > WIDENED:
-        resolution = obs.wavelengths * np.median((measured / obs.wavelengths)[lit])
+    if obs.provenance.get("psf", "").startswith(FROM_SPOTS):  # spots sit on a halo, which widens them
+        resolution = _speckle_size(obs) if (limit := diffraction_limit(obs)) is None else limit
+    else:
+        resolution = obs.wavelengths * np.median((_airy_width(sigma) / obs.wavelengths)[lit])
     size = np.array(psf.shape[:0:-1])
     half, room = int(np.ceil(REACH * resolution.max())), (size.min() - 1) // 2
     half = half if room > half + 1 else room

@@ -1,12 +1,14 @@
-"""Bring the star to one place in every frame."""
+"""Bring the star to one place in every frame, on square pixels."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
 from s4hci.compute import each
-from s4hci.geometry import shift
+from s4hci.geometry import Separable, lanczos, shift
 from s4hci.geometry.separable import LOBES
 from s4hci.observation import Observation
 from s4hci.prepare.images import spread
@@ -65,3 +67,41 @@ def _carry(planes: np.ndarray, whole: np.ndarray, beyond: bool | None) -> np.nda
             frame[:] = beyond
         frame[max(dy, 0) : height - max(-dy, 0), max(dx, 0) : width - max(-dx, 0)] = kept
     return planes
+
+
+def rectify(
+    cleaned: Cleaned, obs: Observation, center: np.ndarray, given: Observation
+) -> tuple[Cleaned, Observation]:
+    """Resample onto square pixels, about the star. Masks and variances take the nearest pixel's value."""
+    assert obs.distortion is not None
+    back, (height, width) = np.linalg.inv(obs.distortion)[::-1, ::-1], cleaned.outside.shape
+    star = center[::-1]
+    places = np.tensordot(back, np.indices((height, width)) - star[:, None, None], 1) + star[:, None, None]
+    nearest = places.round().astype(int).clip(0, [[[height - 1]], [[width - 1]]])
+    stretch = Separable(
+        *(
+            lanczos((at + step * (np.arange(n) - at)).clip(0, n - 1), n)
+            for at, step, n in zip(star, back.diagonal(), (height, width), strict=True)
+        )
+    )
+
+    def resampled(images: np.ndarray, order: int = 0) -> np.ndarray:
+        if images.shape[-2:] != (height, width):
+            return images
+        if order and not (back[0, 1] or back[1, 0]):
+            return stretch(images)
+        if not order:
+            return images[..., nearest[0], nearest[1]]
+        planes = [
+            ndimage.affine_transform(image, back, star - back @ star, order=order, mode="nearest")
+            for image in images.reshape(-1, height, width)
+        ]
+        return np.reshape(planes, images.shape)
+
+    data = workspace(cleaned.data, not np.may_share_memory(cleaned.data, given.data))
+    each(lambda n: np.copyto(data[n], resampled(cleaned.data[n], 5)), range(len(data)), "Squaring the pixels")
+    planes = {name: getattr(cleaned, name) for name in ("mask", "variance", "outside", "unsaturated")}
+    moved: dict[str, Any] = {name: resampled(value) for name, value in planes.items() if value is not None}
+    cleaned = replace(cleaned, data=data, pattern=resampled(cleaned.pattern, 5), **moved)
+    transmission = obs.transmission if obs.transmission_map is None else resampled(obs.transmission_map, 1)
+    return cleaned, obs.replace(distortion=None, transmission=transmission)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from astropy import units as u
 
-from s4hci.companion import Source, add_light
+from s4hci.companion import Source, add_light, throughput
 from s4hci.compute import Array, current, each, to_device, to_host
 from s4hci.errors import InputError
 from s4hci.geometry import group_by_angle, offsets, rotation, to_polar
 from s4hci.observation import Observation
+from s4hci.prepare.findings import Finding
 
 SMEAR = 1.5  # pixels by which the field may turn, at its edge, within exposures that are turned as one
 NEAR_MASK = 2.0  # resolution elements beyond the coronagraph's edge, within which it dims a source
@@ -38,6 +39,8 @@ class Scene:
             float32. It is 1 for data in everyday units, and never changes a contrast.
         unsaturated: (y, x): about a saturated star, the share of the frames in which more light would show.
         sector: (y, x): the places of interest. The noise is still measured round whole rings.
+        detector: (y, x): the pixels on which a place must mostly fall to be searched.
+        findings: What the data say of the values that were given.
         memo: Where a model keeps work that added sources do not change. `plus` and `minus` share it.
     """
 
@@ -51,6 +54,8 @@ class Scene:
     scale: float = 1.0
     unsaturated: np.ndarray | None = None
     sector: Any = True
+    detector: Any = True
+    findings: tuple[Finding, ...] = ()
     memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def plus(self, sources: Iterable[Source], held_out: Iterable[Source] = ()) -> "Scene":
@@ -146,6 +151,11 @@ class Scene:
     def offsets(self) -> np.ndarray:
         """(y, x): each pixel's complex offset from the star."""
         return offsets(self.obs.data.shape, self.obs.center)
+
+    @cached_property
+    def throughput(self) -> np.ndarray:
+        """(y, x) on the sky: the share of a source that passes the coronagraph."""
+        return throughput(self.obs, self.offsets).astype("f4")
 
     @property
     def fwhm(self) -> float:

@@ -37,6 +37,23 @@ def texture(cube: np.ndarray, size: int = 7) -> np.ndarray:
     return np.where(grown(~grown(~edge, 3), 7) | edge, 0, fine / np.sqrt(power + floor))
 
 
+def fine_structure(images: np.ndarray, fwhm: float) -> np.ndarray:
+    """The speckles without the halo, quickly; 0 beside what is missing."""
+    known = np.abs(images) < 1e30
+    size, values = 2 * round(fwhm) + 1, np.where(known, images, 0)
+    if known.all():
+        return values - _box(values, size)
+    return (values - _box(values, size) / np.maximum(_box(known.astype("f4"), size), 0.1)) * known
+
+
+def envelope(cube: np.ndarray) -> np.ndarray:
+    """The star's whole pattern, stretched so that neither its peak nor the noise around it rules."""
+    clean = tidy(cube)
+    low, high = np.quantile(clean, [0.3, 0.99], (1, 2), keepdims=True).astype("f4")
+    stretched = np.arcsinh(3 * ratio(_box(clean, 3) - low, high - low))
+    return (stretched - _box(stretched, 61)) * ~np.isnan(cube)
+
+
 def _top(surface: np.ndarray) -> np.ndarray:
     """The highest point (x, y) of a map, between its pixels."""
     y, x = np.add(np.unravel_index(surface[1:-1, 1:-1].argmax(), np.subtract(surface.shape, 2)), 1)
@@ -61,6 +78,12 @@ def symmetry(textures: np.ndarray) -> tuple[np.ndarray, float]:
     shape = [fft.next_fast_len(2 * n - 1, True) for n in textures.shape[-2:]]
     doubled, significance = summit(fft.irfft2((fft.rfft2(textures, shape) ** 2).sum(0), shape))
     return doubled / 2, significance
+
+
+def mirrored_likeness(images: np.ndarray, center: np.ndarray) -> float:
+    """The correlation of images with themselves, turned half round about a point."""
+    turned = ndimage.affine_transform(images, [1, -1, -1], [0, *2 * center[::-1]], order=0)
+    return float(ratio(np.sum(images * turned), np.sum(images**2)))
 
 
 def symmetry_near(textures: np.ndarray, center: np.ndarray, weight: np.ndarray | float = 1.0) -> np.ndarray:

@@ -12,17 +12,26 @@ from s4hci.errors import InputError
 from s4hci.observation import Observation
 from s4hci.prepare import spots, zone
 from s4hci.prepare.centring import centred
-from s4hci.prepare.checks import named, require_diversity, require_milliarcseconds, require_speckles
+from s4hci.prepare.checks import (
+    may_be_radians,
+    named,
+    require_diversity,
+    require_milliarcseconds,
+    require_speckles,
+)
+from s4hci.prepare.consistency import checked
+from s4hci.prepare.findings import Finding, accepted
 from s4hci.prepare.images import as_pairs, grown, spread
 from s4hci.prepare.psf import FROM_SPOTS, with_psf_and_resolution
 from s4hci.prepare.raw import brightness, typical
-from s4hci.prepare.registration import align
-from s4hci.prepare.repair import Cleaned, clean, compact
+from s4hci.prepare.registration import align, rectify
+from s4hci.prepare.repair import Cleaned, clean, compact, workspace
 from s4hci.prepare.scene import Scene
 
 SPOT_MASK = 2.2  # lambda/D: to the far side of a spot's first ring
 SPOT_TRACK = 1.5  # lambda/D kept from a spot's path through the channels
 LEAST_MOTION = 0.6  # lambda/D
+OPAQUE = 0.1  # the transmission below which nothing is searched
 EVERYDAY = (2.0**-10, 2.0**20)  # speckle levels that need no rescaling
 
 
@@ -38,25 +47,48 @@ def prepare(
     `copying` is called before the data or their variance are copied to be mended, and may refuse that.
     """
     with using():
-        obs = _without_void_variance(obs)
+        obs = _without_void_variance(obs.with_one_band())
         require_milliarcseconds(obs)
         require_speckles(obs)
         if alone:
             require_diversity(obs)
-        given = obs = centred(obs)
-        centers = obs.centers
-        obs, resolution = with_psf_and_resolution(obs)
+        obs, resolution, findings = measured(obs)
+        given, centers, judged = obs, obs.centers, accepted(obs, findings)
         obs, scale = _in_everyday_units(obs, copying)
         stated = spots.stated(obs)
         cleaned = clean(obs, resolution, scale != 1, copying)
-        center = centers[0, 0]
-        if np.any(centers != center):
+        center = centers.mean((0, 1)) if (moves := np.any(centers != centers[0, 0])) else centers[0, 0]
+        if moves or obs.distortion is not None or obs.star_flux is not None:
             copying()
-            center = centers.mean((0, 1))
+        if moves:
             cleaned = align(cleaned, center - centers, given)
+        if obs.distortion is not None:
+            cleaned, obs = rectify(cleaned, obs, center, given)
+        if obs.star_flux is not None:
+            cleaned, obs = _under_a_clear_sky(cleaned, obs, given)
         obs = obs.replace(data=cleaned.data, variance=cleaned.variance, mask=None, center=center, spots=None)
         scene = _scene(obs, cleaned, resolution, stated[0] if stated else None, separations, scale)
+        scene = replace(scene, findings=judged)
         return _where_sources_move(scene) if alone else scene
+
+
+def measured(obs: Observation) -> tuple[Observation, np.ndarray, list[Finding]]:
+    """The same data with their centres, PSF and transparency; the resolution; and what the checks found."""
+    ready, resolution = with_psf_and_resolution(centred(obs))
+    ready, findings = checked(ready, resolution, not obs.has_center)
+    return ready, resolution, findings
+
+
+def _under_a_clear_sky(cleaned: Cleaned, obs: Observation, given: Observation) -> tuple[Cleaned, Observation]:
+    """Each exposure over the star's flux in it. A dim one then counts as a short one."""
+    assert obs.star_flux is not None
+    times = obs.star_flux * (1 if obs.exposure_times is None else obs.exposure_times)
+    if np.any(obs.star_flux != 1):
+        flux = obs.star_flux.astype("f4")[:, None, None, None]
+        space = workspace(cleaned.data, not np.may_share_memory(cleaned.data, given.data))
+        variance = None if cleaned.variance is None else cleaned.variance / flux**2
+        cleaned = replace(cleaned, data=np.divide(cleaned.data, flux, space), variance=variance)
+    return cleaned, obs.replace(star_flux=None, exposure_times=times)
 
 
 def _scene(
@@ -80,7 +112,13 @@ def _scene(
     obs = obs.replace(mask_radius=max(obs.mask_radius or 0, saturated))
     clear = zone.clear_of_edges(edge, fwhm)
     separations = zone.search_range(obs, clear, fwhm, wanted, saturated)
+    if (shadow := zone.shadows(obs, cleaned.pattern[lit].mean(0), cleaned.outside, fwhm)).any():
+        mask = mask | shadow
+        notes.append(f"An opaque bar or strut hides {shadow.mean():.1%} of the field, which is not searched.")
     usable = clear & ~grown(_mostly_masked(mask, live, shape) & ~cleaned.outside, 2 * round(fwhm) + 1)
+
+    if obs.transmission_map is not None:
+        usable &= obs.transmission_map > OPAQUE
 
     channels = np.intersect1d(typical(obs, 5)[1], lit)
     channels = channels if len(channels) else lit[:1]
@@ -108,7 +146,9 @@ def _scene(
         notes=tuple(dict.fromkeys([*obs.notes, *notes])),
     )
     searched = zone.on_sky(obs, usable, separations)
-    return Scene(obs, resolution, separations, searched, scale=scale, unsaturated=cleaned.unsaturated)
+    return Scene(
+        obs, resolution, separations, searched, scale=scale, unsaturated=cleaned.unsaturated, detector=usable
+    )
 
 
 def _where_sources_move(scene: Scene) -> Scene:
@@ -123,6 +163,8 @@ def _where_sources_move(scene: Scene) -> Scene:
         raise InputError(
             f"In {named(obs)} a companion moves too little against the speckles to be told from them inside "
             f"{least:.0f} px. Give more field rotation, a wider band, or reference stars."
+            + " The angles are degrees: if yours are radians, convert them."
+            * may_be_radians(obs)
         )
     note = (
         f"Inside {least:.1f} px a companion moves too little against the speckles, and nothing is searched."
@@ -211,7 +253,9 @@ def _cautions(obs: Observation, farthest: float, fwhm: float) -> list[str]:
             )
     if not obs.oriented:
         notes.append("North is unknown, so position angles are in the detector's frame.")
-    if obs.relative:
+    if obs.relative and obs.psf_flux is not None:
+        notes.append("The star's flux is unknown, so there are flux densities but no contrasts.")
+    elif obs.relative:
         notes.append(
             "The star's flux is unknown, so contrasts are relative to the PSF that stands in for it."
         )

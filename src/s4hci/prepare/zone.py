@@ -8,9 +8,10 @@ from scipy import ndimage
 from s4hci.errors import InputError
 from s4hci.geometry import offsets, to_detector
 from s4hci.observation import Observation
-from s4hci.prepare.images import circles, quantile, sample, spread
+from s4hci.prepare.images import blocks, blur, circles, grown, quantile, sample, spread
 
 EDGE = 1.5  # resolution elements kept from the field's edge
+SHADOW, LONG = 0.1, 5.0  # of its ring's light, and resolution elements: what makes a place a shadow
 RING_SHARE = 0.75  # of a ring that must be clear of the edge for it to be searched by default
 
 
@@ -32,6 +33,28 @@ def saturated_radius(unsaturated: np.ndarray | None, center: np.ndarray) -> floa
     if unsaturated is None:
         return 0.0
     return float(np.abs(offsets(unsaturated.shape, center))[unsaturated > 0.5].min(initial=len(unsaturated)))
+
+
+def shadows(obs: Observation, image: np.ndarray, outside: np.ndarray, fwhm: float) -> np.ndarray:
+    """(y, x): about the long, narrow and nearly black places in the star's halo that no known mask explains.
+
+    Dark speckles are short, and a hole that wavefront control has dug is wide.
+    """
+    radius, none = np.abs(offsets(image.shape, obs.center)), np.zeros(image.shape, bool)
+    if obs.transmission_map is not None:
+        return none
+    smooth, rings = blur(image, 0.4 * fwhm), np.rint(radius).astype(int)
+    around = sample(smooth[None], obs.center, circles(np.arange(rings.max() + 1.0), 64)[None])[0]
+    level = np.nan_to_num(quantile(around, 0.5))[rings]
+    dark = (smooth < SHADOW * level) & (radius > (obs.mask_radius or 0) + fwhm) & ~grown(outside, 5)
+    dark &= level > 10 * np.median(np.abs(image - smooth)[radius > 0.7 * radius.max()]) / max(fwhm, 1)
+    if not dark.any():
+        return none
+    dark &= smooth > -SHADOW * level  # where a background was subtracted, the halo says nothing
+    dark &= ~blocks(dark, 2 * round(3 * fwhm) + 1)
+    labels = ndimage.label(dark, np.ones((3, 3)))[0]
+    spans = np.array([np.hypot(*(s.stop - s.start for s in box)) for box in ndimage.find_objects(labels)])
+    return grown(np.isin(labels, 1 + np.flatnonzero(spans > LONG * fwhm)), 2 * round(fwhm) + 1)
 
 
 def clear_of_edges(outside: np.ndarray, fwhm: float) -> np.ndarray:
@@ -87,6 +110,7 @@ def on_sky(obs: Observation, usable: np.ndarray, separations: tuple[float, float
     """(y, x) on the sky: inside the separations, and on a `usable` detector pixel in most exposures."""
     places = offsets(usable.shape, obs.center)
     searched = (np.abs(places) >= separations[0]) & (np.abs(places) <= separations[1])
+    searched[:2] = searched[-2:] = searched[:, :2] = searched[:, -2:] = False  # a peak needs neighbours
     angles = np.unique(obs.rotations) if np.ptp(obs.rotations) == 0 else obs.rotations
     places, votes, padded = places[searched], 0, np.pad(usable, 1)
     angles = angles[spread(len(angles), 15)]

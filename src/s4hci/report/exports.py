@@ -11,13 +11,14 @@ import numpy as np
 from astropy.table import Table
 
 from s4hci.errors import InputError
+from s4hci.results import files
 from s4hci.results.measurement import Measurement
 
 
 def write_ecsv(one: Measurement, path: str | PathLike[str], overwrite: bool = False) -> Path:
     """Write `one.table()` as ECSV, which `QTable.read` reads back with its units."""
     with _writing([Path(path)], overwrite):
-        one.table().write(path, format="ascii.ecsv", overwrite=True)
+        files.write_ecsv(one.table(), Path(path))
     return Path(path)
 
 

@@ -1,12 +1,10 @@
 """Results in one file that holds no code: NumPy's zip of arrays, with a JSON tree that refers to them."""
 
 import json
-import zlib
 from dataclasses import fields, is_dataclass
 from io import StringIO
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from astropy.table import QTable
@@ -14,17 +12,18 @@ from astropy.table import QTable
 from s4hci.errors import InputError
 from s4hci.inference.cubes import Cubes, Quality
 from s4hci.inference.vetting import Check, Vetting
+from s4hci.prepare.findings import Finding
 from s4hci.results.detection import Detection
 from s4hci.results.facts import Fact
 from s4hci.results.limits import Limits
 from s4hci.results.measurement import Measurement
 from s4hci.results.result import Result
-from s4hci.text import FORMAT
+from s4hci.text import FORMAT, FORMATS
 
 ARCHIVE = "result.npz"
 _TYPES = {
     kind.__name__: kind
-    for kind in (Result, Detection, Limits, Measurement, Vetting, Check, Cubes, Quality, Fact)
+    for kind in (Result, Detection, Limits, Measurement, Vetting, Check, Cubes, Quality, Fact, Finding)
 }
 
 
@@ -75,10 +74,14 @@ def read_archive(path: Path, *subclasses: type) -> Result | Detection:
 
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            if (version := arrays["format_version"].item()) == FORMAT:
+            if (version := arrays["format_version"].item()) in FORMATS:
                 return decoded(json.loads(arrays["tree"].tobytes()))
-    except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is damaged, or is no result of s4hci; give a result's folder.") from error
+    except (
+        Exception
+    ) as error:  # a damaged byte can surface in zipfile, NumPy, JSON or YAML, as almost anything
+        raise InputError(
+            f"{path} is damaged, or is no result of s4hci; copy it again, or run again."
+        ) from error
     raise InputError(f"{path} has format {version}, and this s4hci reads {FORMAT}; upgrade it.")
 
 

@@ -14,7 +14,8 @@ from s4hci.inference.cubes import Cubes
 from s4hci.inference.false_alarms import DETECTION_LEVEL, LEAST_PROBABILITY
 from s4hci.inference.search import Search
 from s4hci.inference.vetting import FEWEST
-from s4hci.results.tables import described, magnitudes, sky_facts
+from s4hci.prepare.findings import TRUSTED, Finding
+from s4hci.results.tables import described, in_other_units, sky_facts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +38,7 @@ class Detection:
         name: Of the star.
         provenance: Where each fact about the observation came from.
         notes: What was assumed, mended or left in doubt.
+        findings: What the data say of the values that were given.
         search: The fitted model behind all this. It is not saved.
     """
 
@@ -56,6 +58,7 @@ class Detection:
     provenance: dict[str, str]
     notes: tuple[str, ...]
     search: Search | None = field(default=None)
+    findings: tuple[Finding, ...] = ()
 
     @property
     def detections(self) -> QTable:
@@ -111,7 +114,7 @@ class Detection:
         return f"<Detection: {len(self.detections)} detected among {len(self.candidates)} candidates>"
 
     @classmethod
-    def of(cls, search: Search) -> Self:
+    def of(cls, search: Search, findings: tuple[Finding, ...] = ()) -> Self:
         scene, maps = search.scene, search.maps
         snr = np.where(scene.searched & scene.sector, search.snr, np.nan)
         significance = search.significance(snr, scene.separation, maps.lines[:, None, None])
@@ -126,7 +129,13 @@ class Detection:
             threshold=search.false_alarms.threshold(),
             method=repr(search.fit.model),
             provenance=dict(scene.obs.provenance),
-            notes=_notes(search),
+            notes=_notes(search)
+            + tuple(
+                f"The data contradict the {one.name} that you trust: {one.measured}."
+                for one in findings
+                if one.verdict == TRUSTED
+            ),
+            findings=findings,
             search=search,
             **sky_facts(scene),
         )
@@ -184,8 +193,4 @@ def _candidates(search: Search) -> QTable:
         "template": (np.array(names, str), None, "the best one"),
         "near_mask": (search.scene.near_mask(separation), None, "dimmed by an unknown amount"),
     }
-    if obs.pixel_scale:
-        columns["separation_mas"] = (separation * obs.pixel_scale, ".1f", "milliarcseconds")
-    if not obs.relative:
-        columns["delta_mag"] = (magnitudes(columns["contrast"][0]), ".2f", "magnitudes fainter than the star")
-    return described(columns)
+    return described(columns | in_other_units(obs, separation, columns["contrast"][0]))

@@ -38,7 +38,18 @@ def facts(obs: Observation) -> list[Fact]:
     optional = {
         "variance": obs.variance is not None and "given",
         "mask": obs.mask is not None and f"{obs.mask.mean():.2%} of the values",
-        "transmission": obs.transmission is not None and f"known at {len(obs.transmission)} separations",
+        "transmission": obs.transmission is not None
+        and (
+            "a map" if obs.transmission_map is not None else f"known at {len(obs.transmission)} separations"
+        ),
+        "band": obs.band,
+        "north_error": _span(obs.north_error, "°"),
+        "distortion": obs.distortion is not None and str(obs.distortion.round(4).tolist()),
+        "star_flux": _span(obs.star_flux, "of the PSF"),
+        "psf_flux": _span(obs.psf_flux, "Jy"),
+        "coordinates": obs.coordinates and "{:.5f}°, {:+.5f}°".format(*obs.coordinates),
+        "references": ", ".join(star.name or "unnamed" for star in obs.references),
+        "trust": ", ".join(obs.trust),
         "gain": _span(obs.gain, "electrons per unit"),
         "exposure_times": _span(obs.exposure_times, "s"),
         "epoch": obs.epoch and f"MJD {obs.epoch:.4f}",
@@ -50,7 +61,13 @@ def facts(obs: Observation) -> list[Fact]:
         "conditions": ", ".join(f"{name} {value:.3g}" for name, value in obs.conditions.items()),
     }
     values |= {name: value for name, value in optional.items() if value}
-    labels = {"name": "star", "center": "centre", "oriented": "orientation", "relative": "star's flux"}
+    labels = {
+        "name": "star",
+        "center": "centre",
+        "oriented": "orientation",
+        "relative": "star's flux",
+        "star_flux": "transparency",
+    }
     return [
         Fact(labels.get(name, name.replace("_", " ")), str(value or "unknown"), obs.provenance.get(name, ""))
         for name, value in values.items()

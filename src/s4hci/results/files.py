@@ -31,7 +31,12 @@ def stamp(found: Detection, notes: Iterable[str] = ()) -> dict[str, Any]:
 def write_table(table: QTable, found: Detection, path: Path, notes: Iterable[str] = ()) -> None:
     table = table.copy(copy_data=False)
     table.meta = {**table.meta, **stamp(found, notes)}
-    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+    write_ecsv(table, path)
+
+
+def write_ecsv(table: QTable, path: Path) -> None:
+    """Astropy ends its lines for the system, so the file must not do that again."""
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         table.write(file, format="ascii.ecsv")
 
 

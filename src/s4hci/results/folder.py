@@ -7,7 +7,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from os.path import lexists
@@ -56,6 +56,8 @@ class Folder:
         """Refuse if the folder cannot be written, or if writing would lose something, such as an input."""
         with self._complaining():
             tempfile.TemporaryFile(dir=self._nearest()).close()
+            if self.path.is_dir():
+                self._settle()  # after a process was killed
             ours = [name for name in self.earlier() if self._is_file(name)]
             self._refuse_strangers((p.name for glob in self.patterns for p in self.path.glob(glob)), ours)
             if ours and not self.overwrite:
@@ -80,30 +82,50 @@ class Folder:
                 listing = {"format_version": FORMAT, "s4hci_version": __version__, "files": names}
                 (new / self.manifest).write_text(json.dumps(listing, indent=1))
                 if self.path.exists():
-                    self._swap(new, stage, names)
+                    self._swap(stage, names)
                 else:
                     self.path.resolve().parent.mkdir(parents=True, exist_ok=True)
                     new.rename(self.path.resolve())
             finally:
-                shutil.rmtree(stage, ignore_errors=True)
+                if not any(map(_is_swapped, stage.parent.iterdir())):
+                    shutil.rmtree(stage, ignore_errors=True)
 
-    def _swap(self, new: Path, old: Path, names: list[str]) -> None:
-        """The manifest changes between the two sets, so that it lists our files even after a power cut."""
+    def _swap(self, stage: Path, names: list[str]) -> None:
+        """Each name first becomes a link to the old set, by way of one link that then turns to the new.
+
+        So at every instant the names show one whole set, even if the process is killed.
+        """
         self.check()
         ours = [name for name in (*self.earlier(), self.manifest) if self._is_file(name)]
         self._refuse_strangers(names, ours)
-        moves = [(self.path / name, old / name) for name in dict.fromkeys(ours)]
-        moves += [(new / name, self.path / name) for name in (self.manifest, *names)]
-        begun = []
+        every = list(dict.fromkeys([*ours, *names, self.manifest]))
         try:
-            for source, target in moves:
-                begun.append((source, target))
-                source.rename(target)
-        except BaseException:
-            for source, target in reversed(begun):
-                with suppress(FileNotFoundError):  # the last move may not have happened
-                    target.rename(source)
-            raise
+            (stage / "old").mkdir()
+            for name in ours:
+                (stage / "old" / name).hardlink_to(self.path / name)
+            (stage / "current").symlink_to("old")
+            (stage / "next").symlink_to("new")
+        except OSError:  # this disk has no links, so the manifest goes first: it lists what is ours
+            for name in ours:
+                (self.path / name).unlink()
+            for name in (self.manifest, *names):
+                (stage / "new" / name).replace(self.path / name)
+            return
+        try:
+            for name in every:
+                (stage / "link").symlink_to(Path(stage.name, "current", name))
+                (stage / "link").replace(self.path / name)
+            (stage / "next").replace(stage / "current")
+        finally:
+            self._settle()
+
+    def _settle(self) -> None:
+        """Turn the links of a swap into the files that they show."""
+        for path in filter(_is_swapped, list(self.path.iterdir())):
+            if path.exists():
+                path.resolve().replace(path)
+            else:
+                path.unlink()
 
     def _is_file(self, name: str) -> bool:
         return (self.path / name).is_file() and not (self.path / name).is_symlink()
@@ -133,3 +155,7 @@ class Folder:
                 f"{self.path} cannot be written ({error.strerror or error}), and is left as it was; "
                 "give a folder that you may write in, on a disk with room."
             ) from error
+
+
+def _is_swapped(path: Path) -> bool:
+    return path.is_symlink() and path.readlink().match(".s4hci-*/current/*")

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from astropy.table import QTable
 
-from s4hci.companion import throughput
+from s4hci.companion import ring_throughput
 from s4hci.errors import InputError
 from s4hci.geometry import profile_at
 from s4hci.inference.limits import Completeness
 from s4hci.inference.starlight import photon_noise, raw_contrast, starlight
-from s4hci.results.tables import described, magnitudes, sky_facts
+from s4hci.results.tables import described, in_other_units, sky_facts
 
 SIGMAS = 5.0
 STEPS_PER_DECADE = 20  # of the contrasts at which completeness is given
@@ -155,12 +155,9 @@ def _curve(model: Completeness, threshold: float) -> QTable:
     }
     if obs.gain:
         floor = SIGMAS * photon_noise(obs, light, np.array([template.contrast for template in templates]))
-        floor /= np.where(stated, throughput(obs, separations), np.nan)
+        floor /= np.where(stated, ring_throughput(obs, separations), np.nan)
         columns["photon_limit"] = (floor, ".3g", "the contrast if only the star's photon noise were left")
-    if obs.pixel_scale:
-        columns["separation_mas"] = (separations * obs.pixel_scale, ".1f", "milliarcseconds")
-    if not obs.relative:
-        columns["delta_mag"] = (magnitudes(contrast), ".2f", "magnitudes fainter than the star")
+    columns |= in_other_units(obs, separations, contrast)
     return described(
         {name: (np.broadcast_to(c[0], contrast.shape).ravel(), *c[1:]) for name, c in columns.items()}
     )

@@ -55,6 +55,8 @@ class Measurement:
         instrument: Its name.
         provenance: Where each of the `systematics` came from.
         notes: What was assumed or left in doubt.
+        smooth: The best template, scaled to the spectrum.
+        janskys: Per channel, the flux density of unit contrast, where the data's unit is physical.
     """
 
     x: float
@@ -84,6 +86,8 @@ class Measurement:
     instrument: str
     provenance: dict[str, str]
     notes: tuple[str, ...]
+    smooth: np.ndarray | None = None
+    janskys: np.ndarray | None = None
 
     @classmethod
     def of(cls, search: Search, spectrum: Spectrum, candidate: Candidate, **others: Any) -> Self:
@@ -122,6 +126,8 @@ class Measurement:
             template=search.maps.templates[search.maps.kinds[candidate.spectrum]].name,
             star_counts=obs.psf.sum((1, 2), float).clip(0) / scene.scale,
             star_spectrum=None if obs.star_spectrum is None else np.array(obs.star_spectrum),
+            smooth=spectrum.fitted(search.maps.spectra[candidate.spectrum]) * gaps,
+            janskys=obs.psf_flux,
             epoch=obs.epoch,
             instrument=obs.instrument,
             notes=(*obs.notes, *(note for note, applies in cautions.items() if applies)),
@@ -171,9 +177,20 @@ class Measurement:
         shared = np.diag([scale * self.separation, north]) ** 2
         return turn @ (self.position_covariance + center**2 * np.eye(2)) @ turn.T + shared
 
-    def total_covariance(self) -> np.ndarray:
-        """Of the spectrum, with the error of the star's flux, which all channels share."""
-        shared = np.nan_to_num(self.systematics["star_flux"]) * self.spectrum
+    def total_covariance(self, model: Any = None) -> np.ndarray:
+        """Of the spectrum, with the error of the star's flux, which all channels share.
+
+        That error is in proportion to the true spectrum, for which the best template stands in. The measured
+        spectrum cannot: its noise would make every fit too faint (Peelle's puzzle).
+
+        Args:
+            model: The contrast in each channel of the model that is being fitted, which is better still.
+        """
+        if model is None:
+            model = self.contrast + 0 * self.spectrum if self.smooth is None else self.smooth
+        if np.shape(model) != self.spectrum.shape:
+            raise InputError(f"model has shape {np.shape(model)}; give {len(self.spectrum)} contrasts.")
+        shared = np.nan_to_num(self.systematics["star_flux"]) * np.asarray(model)
         return self.spectrum_covariance + np.outer(shared, shared)
 
     def binned(self, bins: Any) -> "Measurement":
@@ -189,6 +206,8 @@ class Measurement:
             spectrum=gaps * (mean @ np.nan_to_num(self.spectrum)),
             spectrum_covariance=np.outer(gaps, gaps)
             * (mean @ np.nan_to_num(self.spectrum_covariance) @ mean.T),
+            smooth=None if self.smooth is None else gaps * (mean @ np.nan_to_num(self.smooth)),
+            janskys=None if self.janskys is None else mean @ self.janskys,
             star_counts=members @ self.star_counts,
             star_spectrum=None if self.star_spectrum is None else mean @ self.star_spectrum,
         )
@@ -225,7 +244,11 @@ class Measurement:
             star_spectrum: In W m-2 um-1, one value per channel or rows of microns and flux; by default the
                 observation's.
         """
-        if self.relative:
+        if self.janskys is not None and (
+            self.relative or star_spectrum is None and self.star_spectrum is None
+        ):
+            star_spectrum = self.janskys * u.Jy
+        elif self.relative:
             raise InputError(
                 "The contrasts are only relative, so they give no flux; give the observation a psf of the "
                 "unocculted star, in the data's units."
@@ -285,7 +308,11 @@ def _table(one: Measurement) -> QTable:
     }
     if not one.detected:
         columns["upper_limit"] = (one.upper_limits, f"{LIMIT_SIGMAS:g} sigma, statistical")
-    if one.star_spectrum is not None and not one.relative:
+    if one.janskys is not None:
+        columns["flux_jy"] = (one.spectrum * one.janskys * u.Jy, "flux density")
+        errors = np.sqrt(one.total_covariance().diagonal()) * one.janskys * u.Jy
+        columns["flux_jy_error"] = (errors, "with the error of the flux scale")
+    if one.janskys is not None or (one.star_spectrum is not None and not one.relative):
         flux, covariance = one.flux()
         columns["flux"] = (flux, "the contrast times the star's spectrum")
         columns["flux_error"] = (np.sqrt(covariance.diagonal()), "with the error of the star's flux")

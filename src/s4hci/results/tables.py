@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from astropy.table import QTable
 
+from s4hci.observation import Observation
 from s4hci.prepare.scene import Scene
 
 
@@ -19,6 +20,18 @@ def described(columns: dict[str, tuple[Any, str | None, str]]) -> QTable:
 def magnitudes(contrast: Any) -> Any:
     """How much fainter than the star; NaN for a contrast that is not positive."""
     return -2.5 * np.log10(np.where(np.asarray(contrast) > 0, contrast, np.nan))
+
+
+def in_other_units(obs: Observation, separation: Any, contrast: Any) -> dict[str, tuple[Any, str, str]]:
+    """The columns that the pixel scale and the flux scale add."""
+    columns = {}
+    if obs.pixel_scale:
+        columns["separation_mas"] = (separation * obs.pixel_scale, ".1f", "milliarcseconds")
+    if not obs.relative:
+        columns["delta_mag"] = (magnitudes(contrast), ".2f", "magnitudes fainter than the star")
+    if obs.psf_flux is not None:
+        columns["flux_jy"] = (np.multiply(contrast, obs.psf_flux.mean()), ".3g", "flux density, in janskys")
+    return columns
 
 
 def sky_facts(scene: Scene) -> dict[str, Any]:

@@ -25,7 +25,10 @@ def peak_rows(found: Any) -> list[dict[str, str]]:
             cells["mas"] = f"{row['separation_mas']:.0f}"
         cells["PA °" if found.oriented else "angle °"] = f"{row['position_angle']:.1f}"
         cells["sigma"], cells["false alarm"] = f"{row['significance']:.1f}", chance(row)
-        cells["rel. flux" if found.relative else "contrast"] = f"{row['contrast']:.2e}"
+        if not (found.relative and "flux_jy" in row.colnames):
+            cells["rel. flux" if found.relative else "contrast"] = f"{row['contrast']:.2e}"
+        if "flux_jy" in row.colnames:
+            cells["Jy"] = f"{row['flux_jy']:.2e}"
         rows.append(cells | {"template": printable(row["template"])})
     return rows
 

@@ -32,6 +32,9 @@ class Atmosphere:
         self.airmass = preset.airmass * (1 + 0.2 * time**2)
         # The field turns fastest at the meridian; the wind, fixed to the ground, turns in the pupil too.
         turn = np.arctan(np.linspace(-0.6, 0.6, preset.exposures)) / (2 * np.arctan(0.6))
+        if preset.rolls:
+            roll = np.arange(preset.exposures) * preset.rolls // preset.exposures
+            turn = (roll - roll.max() / 2) / max(roll.max(), 1)
         self.angles = preset.angle + preset.rotation * turn * (preset.exposures > 1)
         heading = rng.uniform(0, 2 * np.pi) + veer - np.radians(self.angles)
         self.wind = preset.wind * np.exp(speed + 1j * heading)

@@ -1,4 +1,4 @@
-"""What a simulation can be told, and what four instruments tell it."""
+"""What a simulation can be told, and what five instruments tell it."""
 
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
@@ -54,6 +54,9 @@ class Preset:
     size: int = 101  # pixels
     rotation: float = 0.0  # degrees that the field turns over the sequence
     angle: float = 0.0  # degrees that bring North up, in the middle of the sequence
+    rolls: int = 0  # if not 0, the field takes only this many angles, as a space telescope's does
+    dithers: int = 0  # the exposures of a reference star that comes with the sequence
+    dither: float = 10.0  # mas rms on each axis, between those
     mirror: bool = False
     epoch: float = 60000.0  # modified Julian date
 
@@ -225,6 +228,38 @@ PRESETS = {
         seeing=0.6,
         ao_error=70,
         read_noise=15,
+    ),
+    "jwst": Preset(
+        "JWST",
+        (4.4,),
+        pixel_scale=63,
+        diameter=5.2,
+        mask_radius=7.0,
+        resolving_power=8,
+        obscuration=0.2,
+        control_radius=0,
+        spot_radius=1,
+        spot_angle=0,
+        spot_ratio=0,
+        spots=False,
+        apodization=1.0,
+        exposures=4,
+        exposure_time=600,
+        size=81,
+        rotation=10,
+        rolls=2,
+        dithers=5,
+        pointing=1,
+        jitter=1,
+        static=90,
+        drift=3,
+        drift_time=3600,
+        shared=0.998,
+        halo=False,
+        airmass=1,
+        water=0,
+        variability=0,
+        photons=1e9,
     ),
 }
 

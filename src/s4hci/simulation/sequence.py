@@ -1,7 +1,7 @@
 """A star and its companions, through the atmosphere and the instrument, exposure by exposure."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from s4hci.simulation.optics import Camera, Coronagraph, HaloCamera, Pupil, phas
 from s4hci.simulation.presets import Preset, check, choose
 from s4hci.simulation.spectrograph import Spectrograph
 
+REFERENCE_SEED = 10**9
 PSF_RADIUS = 6  # lambda/D, at the longest wavelength
 SIGNS = np.array([1, -1], "f4")[:, None, None, None]  # an exposure is two instants, with fast errors reversed
 
@@ -28,7 +29,7 @@ def simulate(
     """A simulated sequence of one star.
 
     Args:
-        preset: "p1640", "gpi", "sphere", "charis", or a `Preset`.
+        preset: "p1640", "gpi", "sphere", "charis", "jwst", or a `Preset`.
         seed: Chooses the speckles, the weather and the noise, none of which depend on the companions.
         companions: Point sources, which pass through the same optics as the star.
         overrides: Any field of `Preset`, or `channels` for that many over the preset's band.
@@ -54,7 +55,10 @@ def simulate(
             data[exposure] = night.expose(exposure, sources)
 
         each(fill, range(settings.exposures), "Simulating")
-    return obs.replace(data=data)
+    if not settings.dithers:
+        return obs.replace(data=data)
+    other = replace(settings, exposures=settings.dithers, pointing=settings.dither, rotation=0, dithers=0)
+    return obs.replace(data=data, references=[simulate(other, REFERENCE_SEED + seed)])
 
 
 def _bytes_needed(preset: Preset) -> float:

@@ -22,6 +22,8 @@ LOOPBACK = "127.0.0.1"
 CONTACT = 10  # seconds for a scheduler to answer
 GLANCE = 0.5  # seconds between looks at which workers there are
 PATIENCE = 60  # seconds without any worker, after which a star that lost one is not tried again
+PAUSE = 15  # seconds for which every worker may be paused
+PAUSED = "Dask has paused every worker for want of memory; give them more, or restart them."
 TRIES = 2  # a star's first worker may have died of something else
 KILLED = "Its worker died while running it, perhaps for want of memory; give it more, or run it by itself."
 # Ctrl-C reaches the workers too, and it is for the command to stop them.
@@ -46,6 +48,7 @@ def local(workers: int, threads: int) -> Iterator[Client]:
             host=LOOPBACK,
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},  # it opens this port all the same
+            worker_dashboard_address=f"{LOOPBACK}:0",
             memory_limit=0,  # each search keeps to its own
             preload=[_DEAF, _BRISK],
             silence_logs=logging.CRITICAL,
@@ -94,7 +97,7 @@ class Dispatch:
         busy: dict[str, tuple[Task, Future]] = {}
         manned, since = True, monotonic()
         while queue or busy:
-            workers = self._workers()
+            workers, paused = self._workers()
             if bool(workers) != manned:
                 manned, since = bool(workers), monotonic()
                 self.idle(not manned)
@@ -104,13 +107,16 @@ class Dispatch:
                     continue
                 del busy[worker]
                 future.release()
-                deaths[task.name] += star is None
+                deaths[task.name] += star is None and worker not in paused
                 if star is None and deaths[task.name] < TRIES:
                     queue.append(task)
                 else:
                     yield star or task.broken(KILLED)
             if not manned and monotonic() - since > PATIENCE and all(deaths[task.name] for task in queue):
                 yield from (task.broken(KILLED) for task in queue)
+                return
+            if not manned and paused and monotonic() - since > PAUSE:
+                yield from (task.broken(PAUSED) for task in queue)
                 return
             for worker in sorted(workers - busy.keys())[: len(queue)]:
                 busy[worker] = (task := queue.popleft()), self._submit(task, worker)
@@ -120,10 +126,18 @@ class Dispatch:
             elif queue:
                 sleep(GLANCE)
 
-    def _workers(self) -> set[str]:
+    def _workers(self) -> tuple[set[str], set[str]]:
+        """Those that can work; and those that Dask has paused for their memory, which start no task."""
         if self.client.status == "running":
             with suppress(OSError, RuntimeError, CancelledError):
-                return set(self.client.nthreads())
+                workers = self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
+                paused = {
+                    address
+                    for address, worker in workers.items()
+                    if worker["status"] == "paused"
+                    and not worker["metrics"].get("task_counts", {}).get("executing")
+                }
+                return set(workers) - paused, paused
         raise _lost()
 
     def _submit(self, task: Task, worker: str) -> Future:

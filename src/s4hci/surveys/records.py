@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from s4hci.pipeline.settings import checksums
 from s4hci.results.folder import Folder
-from s4hci.text import FORMAT
+from s4hci.text import FORMAT, FORMATS
 
 LEDGER = ".survey"  # in the survey's folder
 
@@ -32,7 +32,7 @@ class Record:
         """None if it is absent or unusable: then nothing is known to be the survey's own."""
         try:
             content = json.loads(path.read_bytes())
-            return cls(**content["record"]) if content["format_version"] == FORMAT else None
+            return cls(**content["record"]) if content["format_version"] in FORMATS else None
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
 

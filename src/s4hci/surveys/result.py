@@ -13,6 +13,7 @@ from s4hci import __version__
 from s4hci.inference.false_alarms import DETECTION_LEVEL
 from s4hci.plots.style import Picture, colours, logarithmic, png, styled
 from s4hci.report.page import render
+from s4hci.results.files import write_ecsv
 from s4hci.results.folder import Folder
 from s4hci.surveys.star import Star
 from s4hci.surveys.statistics import left_out
@@ -111,8 +112,7 @@ def save(survey: Survey, folder: Folder) -> None:
     tables = {"candidates": (survey.candidates, stamp), "completeness": (survey.completeness, stamp | mean)}
     with folder.writing() as stage:
         for name, (table, meta) in tables.items():
-            with (stage / f"{name}.ecsv").open("w", encoding="utf-8") as file:
-                QTable(table, meta=meta).write(file, format="ascii.ecsv")
+            write_ecsv(QTable(table, meta=meta), stage / f"{name}.ecsv")
         (stage / "report.html").write_bytes(page.encode())
 
 

@@ -4,7 +4,8 @@ import os
 import threading
 import tomllib
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,7 @@ class Task:
     output: Path
     overwrite: bool
     device: Any
+    key: str = ""  # what the ledger knows the star by, if not its source
     version: str = field(default_factory=lambda: __version__)
 
     def broken(self, error: str, trace: str = "") -> Star:
@@ -98,11 +100,16 @@ class Task:
     def _record(self) -> Path:
         return star_records(self.output) / f"{self.name}.json"
 
-    def _lock(self) -> Any:
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
         """A worker outlives a killed command, and may still be busy with this star."""
         from locket import lock_file  # Dask's own; the system frees its locks when a process dies
 
-        return lock_file(str(self._record.with_suffix(".lock")))
+        with ExitStack() as stack:
+            # Many clusters' disks have no locks. A star may then be run twice, but each result is whole.
+            with suppress(OSError):
+                stack.enter_context(lock_file(str(self._record.with_suffix(".lock"))))
+            yield
 
     def _earlier(self) -> Star | None:
         record = Record.load(self._record)
@@ -119,7 +126,7 @@ class Task:
         inputs = tomllib.loads(result.settings)["checksums"]
         folder.check(inputs)
         notes = keep_changed(folder, record) if record and not self.overwrite else []
-        source = os.path.realpath(self.settings.source)
+        source = self.key or os.path.realpath(self.settings.source)
         if not record:  # claimed first, so that a result is never there without its record
             Record(source).save(self._record)
         storage.save(result, folder)

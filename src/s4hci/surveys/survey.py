@@ -12,7 +12,7 @@ from typing import Any
 from s4hci.compute import Progress, free_memory, threads_in_use, using
 from s4hci.errors import InputError
 from s4hci.io.paths import Paths, expand
-from s4hci.io.reader import check_keywords
+from s4hci.io.reader import check_keywords, sequences
 from s4hci.models.protocol import Model
 from s4hci.pipeline.memory import GIGABYTE
 from s4hci.pipeline.settings import Settings
@@ -81,9 +81,10 @@ def survey(
     folder = Folder.at(Path(output).expanduser().resolve(), "survey", FILES, overwrite=True)
     ours = (*FILES, folder.manifest, LEDGER)
     paths = sources(stars, {folder.path, *(folder.path / name for name in ours)})
+    each = dict(pair for path in paths for pair in _sequences(settings, path))
     tasks = [
-        Task(name, _for_star(settings, path), folder.path, overwrite, device)
-        for name, path in named(paths, folder.path, ours).items()
+        Task(name, each[path], folder.path, overwrite, device, os.path.realpath(path))
+        for name, path in named(list(each), folder.path, ours).items()
     ]
     tell, outcomes = progress or (lambda *_: None), dict[str, Star]()
 
@@ -134,6 +135,19 @@ def _portable(settings: Settings) -> Settings:
     for path in _paths(settings.references):
         expand(path)
     return replace(settings.absolute(), checksums={})
+
+
+def _sequences(settings: Settings, path: Path) -> list[tuple[Path, Settings]]:
+    """A folder's one sequence; or each star and filter of a JWST programme, as if it had a folder there."""
+    settings, choices = _for_star(settings, path), []
+    with suppress(InputError):  # it is reported when the star is run
+        choices = sequences(path) if any(file.name.startswith("jw") for file in expand(path)) else []
+    wanted = [
+        c for c in choices if all(settings.overrides.get(key, value) == value for key, value in c.items())
+    ]
+    return [(path / "-".join(c.values()).replace("/", "-"), settings.updated(c)) for c in wanted] or [
+        (path, settings)
+    ]
 
 
 def _for_star(settings: Settings, path: Path) -> Settings:

@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from s4hci.io import saved
 from s4hci.io.draft import Draft
 from s4hci.io.files import File
-from s4hci.io.instruments import charis, gpi, p1640, sphere, sphere_dc, spherical, vip, vlt_sphere
+from s4hci.io.instruments import (
+    charis,
+    gpi,
+    jwst,
+    nirc2,
+    p1640,
+    sphere,
+    sphere_dc,
+    spherical,
+    vip,
+    vlt_sphere,
+)
 
 
 @dataclass(frozen=True)
@@ -29,13 +40,15 @@ class Reader:
 
 
 READERS = [
-    Reader("s4hci", saved.recognises, saved.describe, bundled=True),
+    Reader("s4hci", saved.recognises, saved.describe, saved.choose, bundled=True),
+    Reader("jwst", jwst.recognises, jwst.describe, jwst.choose, bundled=True),
     Reader("challenge", vip.recognises, vip.describe_challenge, bundled=True),
     Reader("sphere-dc", sphere_dc.recognises, sphere_dc.describe, sphere_dc.choose, bundled=True),
     Reader("spherical", spherical.recognises, spherical.describe, spherical.choose, bundled=True),
     Reader("vlt-sphere", vlt_sphere.recognises, vlt_sphere.describe, vlt_sphere.choose, bundled=True),
     Reader("gpi", gpi.recognises, gpi.describe, gpi.choose),
     Reader("charis", charis.recognises, charis.describe, charis.choose),
+    Reader("nirc2", nirc2.recognises, nirc2.describe),
     Reader("p1640", p1640.recognises, p1640.describe, p1640.choose),
     Reader("sphere", sphere.recognises, sphere.describe),
     Reader("vip", lambda file: False, vip.describe),
@@ -44,4 +57,4 @@ READERS = [
 
 def refusal(file: File) -> str | None:
     """What the file is, if it is an instrument's product that cannot be used."""
-    return gpi.refusal(file) or sphere.refusal(file) or charis.refusal(file)
+    return gpi.refusal(file) or sphere.refusal(file) or charis.refusal(file) or jwst.refusal(file)

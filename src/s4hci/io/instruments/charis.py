@@ -14,7 +14,8 @@ from s4hci.io.values import wavelengths_of
 from s4hci.observation import FLUX_UNIT
 
 WIDTH = 201
-NORTH = 113.5  # degrees, added to the parallactic angle
+NORTH = {"pyKLIP": 113.5, "charis-dpp": 115.2}  # degrees, added to the parallactic angle
+NORTH_ERROR = 1.2  # the two cannot both be right
 NEW_GRID, CHANGED_GRID = 57995, 59519  # MJD: when the spots were calibrated again, and November 2021
 _FLUX_UNITS = {"mJy": u.mJy, "Jy": u.Jy, "W/m^2/um": FLUX_UNIT}
 
@@ -70,11 +71,16 @@ def describe(draft: Draft) -> None:
         draft.shared("rotated and unrotated cubes", lambda cube: "rotated" if _north_up(cube) else "not")
         == "not"
     ):
-        offer_per_file(draft, "angles", draft.required("angles", "PARANG") + NORTH, f"PARANG + {NORTH}")
+        dpp = draft.first.get("EXP1TIME", "FLUXUNIT") is not None or draft.first.text("CAL_BAND") == "lowres"
+        north = NORTH[pipeline := "charis-dpp" if dpp else "pyKLIP"]
+        angles = draft.required("angles", "PARANG") + north
+        offer_per_file(draft, "angles", angles, f"PARANG + {north}, as in {pipeline}")
         offer_header_spots(draft, channels, WIDTH)
         _spot_ratio(draft)
     else:  # the spots' keywords were not turned with the picture
         offer_per_file(draft, "angles", np.zeros(len(draft.cubes)), "already North up, by the WCS")
+    if not (draft.given("angles") or draft.given("north_offset")):
+        draft.offer("north_error", NORTH_ERROR, "the two pipelines' offsets differ by 1.7 degrees")
     if not cropped_since(draft, header_centers(draft), WIDTH):
         offer_center(draft)
 

@@ -2,15 +2,20 @@
 
 import numpy as np
 from astropy import units as u
+from scipy import special
 
 from s4hci.errors import InputError
 from s4hci.io.draft import Draft, Planes
 from s4hci.io.files import File
 from s4hci.io.generic import counting_time, header_centers, offer_center, offer_per_file, sky_rotation
 from s4hci.io.instruments.common import cropped_since, is_raw, offer_header_spots, one_stage
+from s4hci.io.values import in_pixels, wavelengths_of
 
-WIDTH = 281
+WIDTH, DIAMETER = 281, 7.7701
 LENSLET_ANGLE = 23.5  # degrees
+# Degrees added to that until each modified Julian date; nothing after the last.
+NORTH_CORRECTIONS = {56908: 0.23, 57326: 0.17, 57636: 0.21, 58039: 0.32, 58362: 0.28, 59215: 0.45}
+CORE_SIGMA = 0.47  # lambda/D: the Gaussian that matches the apodized PSF
 MASK_DIAMETERS = {"Y": 156, "J": 184, "H": 246, "K1": 306, "K2": 306}  # mas
 SPOT_RATIOS = {  # times 1e-4, by apodizer, filter and the spots' order
     ("Y", "Y", 1): 1.60,
@@ -55,7 +60,7 @@ def describe(draft: Draft) -> None:
     channels = draft.first.image(draft.values.get("hdu")).shape[0]
     draft.offer("instrument", "GPI", "the reader")
     draft.offer("pixel_scale", 14.161, "GPI's calibration")
-    draft.offer("diameter", 7.7701, "Gemini South")
+    draft.offer("diameter", DIAMETER, "Gemini South")
     if "wavelengths" not in draft.values:
         # CUNIT3 is not a legal unit, and CRPIX3 has been written both from 0 and from 1.
         grid = [draft.required("wavelengths", *keys) for keys in (["CRVAL3"], ["CD3_3", "CDELT3"])]
@@ -67,6 +72,7 @@ def describe(draft: Draft) -> None:
         draft.offer("wavelengths", grid[0][0] + grid[1][0] * np.arange(channels), "CRVAL3 and CD3_3")
     if occulter in MASK_DIAMETERS:
         draft.offer("mask_radius", MASK_DIAMETERS[occulter] / 2 * u.mas, f"OCCULTER, the {occulter} mask")
+        draft.offer("transmission", _transmission(draft, MASK_DIAMETERS[occulter] / 2), "a model of the mask")
     if ratio := SPOT_RATIOS.get((apodizer, band, order)):
         draft.offer("spot_ratio", ratio * 1e-4, f"the {apodizer} apodizer in {band}, spots of order {order}")
     _orientation(draft)
@@ -77,6 +83,13 @@ def describe(draft: Draft) -> None:
     flags = [image for cube in draft.cubes if (image := cube.extension("DQ")) and image.shape == cube.shape]
     if len(flags) == len(draft.cubes):
         draft.offer("mask", Planes(flags, bits=UNUSABLE | SATURATED, saturated=SATURATED), "DQ bits 0 to 2")
+
+
+def _transmission(draft: Draft, edge: float) -> np.ndarray:
+    """Behind a Lyot stop, a source's peak falls as the square of the share of its light that misses the mask."""
+    sigma = CORE_SIGMA * u.rad.to(u.mas, wavelengths_of(draft).mean() * 1e-6 / DIAMETER)
+    mas = np.linspace(0, edge + 4 * sigma, 40)
+    return in_pixels(draft, np.column_stack([mas, special.ndtr((mas - edge) / sigma) ** 2]))
 
 
 def _band(cube: File, keyword: str) -> str:
@@ -93,9 +106,11 @@ def _orientation(draft: Draft) -> None:
     ):
         offer_per_file(draft, "angles", np.zeros(len(draft.cubes)), "already North up, by the WCS")
         return
-    offsets = np.nan_to_num(draft.numbers("IFSROTAT"), nan=LENSLET_ANGLE)
+    date = draft.mean("MJD-AVG", "MJD-OBS")
+    correction = next((degrees for until, degrees in NORTH_CORRECTIONS.items() if date < until), 0)
+    offsets = np.nan_to_num(draft.numbers("IFSROTAT"), nan=LENSLET_ANGLE + correction)
     angles = 90 - draft.required("angles", "AVPARANG") - offsets
-    stated = "IFSROTAT" if draft.first.get("IFSROTAT") is not None else "without a north correction"
+    stated = "IFSROTAT" if draft.first.get("IFSROTAT") is not None else "with that date's north correction"
     offer_per_file(draft, "angles", angles, f"90 - AVPARANG - {offsets[0]:g} ({stated})")
     draft.offer("mirror", True, "GPI's optics")
 

@@ -1,4 +1,4 @@
-"""SPHERE IFS from the Data Center: four files, told apart by parts of their names."""
+"""SPHERE from the Data Center: four files, told apart by parts of their names."""
 
 import os
 import re
@@ -12,16 +12,19 @@ from s4hci.io.instruments.common import need, only_cube
 from s4hci.io.sequence import WAVELENGTH_FIRST
 
 PARTS = {
-    "data": r"IFS_SCIENCE_REDUCED_SPECTRAL_MASTER_CUBE|(^|-)center_im",
-    "wavelengths": r"IFS_SCIENCE_LAMBDA_INFO|(^|-)lam$",
-    "angles": r"IFS_SCIENCE_PARA_ROTATION_CUBE|(^|-)rotnth",
-    "psf": r"IFS_SCIENCE_PSF_MASTER_CUBE|(^|-)median_unsat",
+    "data": r"_SCIENCE_REDUCED_(SPECTRAL_)?MASTER_CUBE|(^|-)center_im",
+    "wavelengths": r"_SCIENCE_LAMBDA_INFO|(^|-)lam$",
+    "angles": r"_SCIENCE_PARA_ROTATION_CUBE|(^|-)rotnth",
+    "psf": r"_SCIENCE_PSF_MASTER_CUBE|(^|-)median_unsat",
 }
 
 
 def recognises(file: File) -> bool:
     part = _part(file.stem) or _part(file.text("ESO PRO CATG"))
-    recipe = file.text("ESO PRO REC1 ID") == "sph_ifs_science_dr" and "psf" not in file.stem.lower()
+    recipe = (
+        file.text("ESO PRO REC1 ID") in ("sph_ifs_science_dr", "sph_ird_science_dbi")
+        and "psf" not in file.stem.lower()
+    )
     return part == "data" or (part is None and recipe and len(file.shape) == 4)
 
 
@@ -32,14 +35,17 @@ def choose(files: list[File]) -> list[File]:
 
 def describe(draft: Draft) -> None:
     cube = only_cube(draft)
-    sphere.describe(draft)
     draft.offer("axes", WAVELENGTH_FIRST, "the Data Center's format")
-    need(draft, "wavelengths", _side(draft, "wavelengths"), "IFS_SCIENCE_LAMBDA_INFO file")
-    need(draft, "angles", _side(draft, "angles"), "IFS_SCIENCE_PARA_ROTATION_CUBE file")
+    need(draft, "wavelengths", _side(draft, "wavelengths"), "SCIENCE_LAMBDA_INFO file (lam.fits)")
+    need(draft, "angles", _side(draft, "angles"), "SCIENCE_PARA_ROTATION_CUBE file (rotnth.fits)")
+    sphere.describe(draft)
     if isinstance(angles := draft.values["angles"], Path) and _part(stem(angles)) == "angles":
         draft.clockwise = True
         draft.sources["angles"] += ", negated as the Data Center's convention requires"
-        draft.notes.append("The Data Center's angles are taken to include true north, which is unverified.")
+        if not sphere.is_irdis(draft):
+            draft.notes.append(
+                "The Data Center's angles are taken to include true north, which is unverified."
+            )
     note = "The Data Center's PSF is taken to be in the cube's units, which is unverified."
     if draft.offer("psf", _side(draft, "psf"), "", note) or draft.given("psf"):
         draft.offer("psf_scale", 1.0, "the Data Center scales its PSF to the cube")

@@ -1,14 +1,16 @@
-"""SPHERE IFS from the spherical pipeline: a folder of bundled cubes, which are not centred."""
+"""SPHERE from the spherical pipeline: a folder of bundled cubes, which are not centred."""
 
 import numpy as np
 
 from s4hci.errors import InputError
-from s4hci.io.draft import Draft, Planes, beside
+from s4hci.io.draft import Draft, Planes, beside, undithered
 from s4hci.io.files import File, main_image
 from s4hci.io.instruments import sphere
 from s4hci.io.instruments.common import need, only_cube
 from s4hci.io.sequence import WAVELENGTH_FIRST
 from s4hci.io.text import Table
+
+ANAMORPHISM = {"IFS": (1.0011, 1.0059), "IRDIS": (1.0, 1.0062)}  # the stretches of x and y that undo it
 
 
 def recognises(file: File) -> bool:
@@ -42,8 +44,16 @@ def describe(draft: Draft) -> None:
             raise InputError(f"{path} has shape {image.shape}, but the cube has {shape}; bundle them again.")
         if draft.offer("variance", Planes([image], -1), f"the inverse variance in {path.name}"):
             draft.used.append(path)
+    waffles = (
+        table if kind == "center" else sphere.frames(draft, cube.path.with_name("frames_info_center.csv"))
+    )
+    if sphere.is_irdis(draft) and len(moves := sphere.dithers(table)) in (1, exposures):
+        draft.dithers = moves, sphere.dithers(waffles)
+    if not cube.get("SPHERICAL ANAMORPHISM APPLIED"):
+        stretch = np.diag(ANAMORPHISM["IRDIS" if sphere.is_irdis(draft) else "IFS"])
+        draft.offer("distortion", stretch, "the anamorphism, which spherical leaves in")
     _psf(draft, kind, table)
-    _center(draft, kind, shape[0], exposures)
+    _center(draft, kind, shape[0], exposures, len(waffles.cells) if waffles else 0)
 
 
 def _kind(file: File) -> str:
@@ -61,17 +71,17 @@ def _psf(draft: Draft, kind: str, science: Table | None) -> None:
         return
     table = science if other == kind else sphere.frames(draft, cube.with_name(f"frames_info_{other}.csv"))
     own, its = (np.median(sphere.column(one, "DET SEQ1 DIT")) for one in (science, table))
-    filtered = sphere.word(table, "INS4 FILT2 NAME") != sphere.word(science, "INS4 FILT2 NAME")
-    if other == kind:
-        draft.offer("psf_scale", 1.0, "spherical scales its PSF to the centre frames")
-    elif own > 0 and its > 0 and not (filtered and other == "flux"):
-        draft.offer("psf_scale", float(own / its), f"exposures of {own:g} s against the PSF's {its:g} s")
+    # Only the calibrated PSF was divided by its filter's transmission, and the science frames never are.
+    passed = sphere.attenuation(draft, science) / (sphere.attenuation(draft, table) if other == "flux" else 1)
+    scale = (1.0 if other == kind else own / its) * passed[:, None, None]
+    if np.all(scale > 0):
+        draft.offer("psf_scale", scale, "the exposure times and the neutral-density filters")
     elif "psf_scale" not in draft.values:
         note = "The PSF's exposure time or attenuation is unknown, so contrasts are relative. Give psf_scale."
         draft.offer("relative", True, f"frames_info_{other}.csv does not calibrate the PSF", note)
 
 
-def _center(draft: Draft, kind: str, channels: int, exposures: int) -> None:
+def _center(draft: Draft, kind: str, channels: int, exposures: int, waffles: int) -> None:
     path = beside(draft.first.path, "image_centers_fitted_robust")
     if path is None or "center" in draft.values:
         draft.offer("waffle", beside(draft.first.path, "center_cube") if kind == "coro" else None)
@@ -85,14 +95,12 @@ def _center(draft: Draft, kind: str, channels: int, exposures: int) -> None:
         return
     # Channels without light have no fit, and neither may a whole frame.
     centers = np.array([_filled(frame) for frame in centers.swapaxes(0, 1)])
-    if kind == "center" and len(centers) == exposures:
+    if len(centers) == exposures and (kind == "center" or waffles not in (0, exposures)):
         draft.offer("center", _filled(centers.reshape(exposures, -1)).reshape(centers.shape), path.name)
         return
-    centers = centers[known.any(1)]  # taken before and after the science, however many they are
-    draft.offer("center", centers.mean(0, keepdims=True), f"the mean of {path.name}")
-    draft.offer(
-        "center_error", float(centers.mean(1).std(0).max()) or None, "the drift between centre frames"
-    )
+    center, drift = undithered(draft, centers)  # taken before and after the science, however many they are
+    draft.offer("center", center, f"the mean of {path.name}")
+    draft.offer("center_error", drift or None, "the drift between centre frames")
 
 
 def _filled(rows: np.ndarray) -> np.ndarray:

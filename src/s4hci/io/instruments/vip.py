@@ -12,7 +12,12 @@ from s4hci.io.sequence import WAVELENGTH_FIRST
 
 FIRST_PHASE = re.compile(r"(sphere_ifs|sphere_irdis|gpi|nirc2|lmircam)_cube_(\d+)")
 SECOND_PHASE = re.compile(r"image_cube_((sphere|gpi)\d+)")
-INSTRUMENTS = {"sphere": ("SPHERE", 7.46, 8.0), "gpi": ("GPI", 14.161, 7.7701)}  # name, mas per pixel, metres
+# The name, mas per pixel and metres.
+INSTRUMENTS = {
+    "sphere": ("SPHERE", 7.46, 8.0),
+    "gpi": ("GPI", 14.161, 7.7701),
+    "sphere_irdis": ("SPHERE IRDIS", 12.25, 8.0),
+}
 
 
 def recognises(file: File) -> bool:
@@ -34,6 +39,13 @@ def describe_challenge(draft: Draft) -> None:
         _pixel_scale(draft)
     elif second := SECOND_PHASE.fullmatch(cube.stem):
         instrument = second[2]
+        note = "The Challenge negated these angles, so its position angles are not the sky's, and real sources are smeared."
+        draft.offer(
+            "oriented",
+            None if draft.values.get("negate_angles") or draft.given("angles") else False,
+            "the Challenge's angles",
+            note,
+        )
         names = [f"{part}_{second[1]}" for part in ("wavelength_vect", "parallactic_angles", "psf_cube")]
     else:
         raise InputError(

@@ -1,4 +1,4 @@
-"""SPHERE IFS from vlt-sphere: a folder of products with fixed names."""
+"""SPHERE from vlt-sphere: a folder of products with fixed names."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ PUPIL, IFS, TRUE_NORTH = 135.99, -100.48, -1.75  # degrees, all added to the par
 def recognises(file: File) -> bool:
     if file.stem in ("science_cube", "starcenter_cube"):
         return file.text("UNIT") == "ADU/s" or beside(file.path, f"{_kind(file)}_derot") is not None
-    plain = sphere.CHANNELS in file.shape[:-2] and role(file.path, file.shape) is None
+    plain = bool({sphere.CHANNELS, 2} & {*file.shape[:-2]}) and role(file.path, file.shape) is None
     return plain and beside(file.path, "science_derot") is not None
 
 
@@ -63,8 +63,9 @@ def _missing_offsets(draft: Draft, table: Table | None) -> None:
     angles, parallactic = read_column(draft.values["angles"], "angles").values, sphere.column(table, "PARANG")
     if angles.shape != parallactic.shape or sphere.word(table, "INS4 DROT2 MODE") != "ELEV":
         return
-    for missing in (TRUE_NORTH, IFS, IFS + TRUE_NORTH):
-        excess = angles + missing - parallactic - (PUPIL + IFS + TRUE_NORTH)
+    arm = 0 if sphere.is_irdis(draft) else IFS
+    for missing in filter(None, (TRUE_NORTH, arm, arm + TRUE_NORTH)):
+        excess = angles + missing - parallactic - (PUPIL + arm + TRUE_NORTH)
         if np.all(np.abs((excess + 180) % 360 - 180) < 0.01):
             note = f"The angles come from an old vlt-sphere and lack an offset, so {missing:g} deg was added."
             draft.offer("north_offset", missing, "what the angles lack, going by PARANG", note)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from array_api_compat import array_namespace
 
-from s4hci.companion import Source, throughput
+from s4hci.companion import Source
 from s4hci.compute import Array, each, to_device, to_host
 from s4hci.errors import InputError
 from s4hci.models.protocol import Size, Terms
@@ -199,7 +199,7 @@ class S4Filter:
     def response(self, spectra: np.ndarray) -> np.ndarray:
         """From the held-out bases, with the residuals' norms frozen."""
         own = [np.sum(spectra @ maps.responses * spectra, axis=2).T for maps in self._maps]
-        return self._to_map(own).clip(0) * throughput(self.scene.obs, np.abs(self.scene.offsets))
+        return self._to_map(own).clip(0) * self.scene.throughput
 
     def residual(self) -> np.ndarray:
         """The middle sample of each place's residual patch."""

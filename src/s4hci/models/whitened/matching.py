@@ -9,7 +9,7 @@ from array_api_compat import array_namespace
 from scipy.fft import next_fast_len
 
 from s4hci.compute import Array, to_device, to_host
-from s4hci.geometry import Sampler, Separable, rotation
+from s4hci.geometry import Sampler, Separable, rescale, rotation
 from s4hci.models.whitened.plan import Plan
 from s4hci.prepare.scene import Scene
 
@@ -35,7 +35,10 @@ class Matcher:
 
     @classmethod
     def of(cls, scene: Scene, plan: Plan) -> "Matcher":
-        obs, back = scene.obs, plan.zoom.T
+        obs, frame = scene.obs, plan.frame
+        # The field turns past the maps' edges, where the zoom's own transpose would pile it up.
+        plain = rescale(frame.quality.shape, frame.center[..., None], frame.steps, frame.size)
+        back = Separable(to_device(plain.rows / plan.levels), to_device(plain.columns)).T
         assert obs.psf is not None
         shape, reach = obs.data.shape[2:], (obs.psf.shape[1] // 2, obs.psf.shape[2] // 2)
         angles = plan.angles[:: ceil(len(plan.stacks) / TURNS)]

@@ -57,7 +57,8 @@ class WhitenedS4:
 
         zones, sums = map(list, zip(*each(in_zone, plan.zones, "Whitening the speckles"), strict=True))
         scores = bins.spread(matcher.scores(plan.from_zones([values[:, :, 0, :] for values in sums])))
-        return WhitenedFilter(scene, bins, plan, matcher, zones, sums, scores)
+        backward = [current().xp.asarray(values[:, :, 1, :], copy=True) for values in sums]
+        return WhitenedFilter(scene, bins, plan, matcher, zones, sums, backward, scores)
 
 
 def _on_its_device(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,6 +79,7 @@ class WhitenedFilter:
     scene: In the `bins`.
     zones: The inverse covariance in each.
     sums: Of each zone's weighted residuals, until `terms` has been made of them.
+    backward: The same, for a sky that turns the other way.
     """
 
     scene: Scene
@@ -86,6 +88,7 @@ class WhitenedFilter:
     matcher: Matcher
     zones: list[Whitening]
     sums: list[Array]
+    backward: list[Array]
     scores: np.ndarray
     notes: tuple[str, ...] = ()
 
@@ -94,7 +97,7 @@ class WhitenedFilter:
         plan, (members, angles) = self.plan, self.plan.groups
         scores = each(
             lambda group: to_host(
-                self.matcher.matched(plan.from_zones([z[:, :, 1 + group, :] for z in self.sums]))
+                self.matcher.matched(plan.from_zones([z[:, :, 2 + group, :] for z in self.sums]))
             ),
             range(len(members)),
         )
@@ -113,6 +116,10 @@ class WhitenedFilter:
     @_on_its_device
     def apply(self, sources: Sequence[Source]) -> np.ndarray:
         return self._scores(self._light(self.bins.binned(sources)), self._near(sources))
+
+    @_on_its_device
+    def counter_rotating(self) -> np.ndarray:
+        return self.bins.spread(self.matcher.scores(self.plan.from_zones(self.backward)))
 
     @_on_its_device
     def alternating(self) -> np.ndarray | None:

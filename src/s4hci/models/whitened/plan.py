@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil, prod
 
 import numpy as np
@@ -68,13 +68,15 @@ class Plan:
         levels = _levels(images.mean(0), usable, common)
         frame = frame.registered(images.mean(0) / levels, usable)
         alike = list(images / levels)
+        match = partial(_matched, images.mean(0) / levels, np.abs(places), usable)
         if len(some) * channels < FEW_FRAMES:  # other stars share the speckles too
             for star, stack in others[:NOISE_FRAMES]:
                 image = to_host(frame.zoom(stack.image(star)))
-                alike.append(image / _levels(image, usable, common))
+                sky, gain = match(image)
+                alike.append((image - sky) / gain)
         frames = np.array(alike)[:, live][..., common].reshape(len(alike) * live.sum(), -1)
         law = NoiseLaw.fit(frames, np.abs(places)[common])
-        if len(frames) < FEW_FRAMES:  # they cannot tell the noise from the speckles' changes, but pixels can
+        if len(some) * live.sum() < FEW_FRAMES:  # they cannot tell their noise from changes, but pixels can
             law = NoiseLaw(max(law.floor, _pixel_floor(to_host(some[0].image(scene, patch)) / levels)))
 
         speckles = law.stabilise((images[0] / levels)[:, common][:, ::3])
@@ -87,9 +89,9 @@ class Plan:
         def reference(star: Scene, stack: Stack) -> np.ndarray:
             image = stack.image(star, None, plan._stack_law(stack))
             zoomed = to_host(frame.zoom(image))
-            own = _levels(zoomed, usable, common)
+            sky, gain = match(zoomed)
             # Each star has its own errors of wavelength.
-            return to_host(frame.registered(zoomed / own, usable).zoom(image)) / own
+            return (to_host(frame.registered((zoomed - sky) / gain, usable).zoom(image)) - sky) / gain
 
         if not others:
             return plan
@@ -193,3 +195,15 @@ def _levels(images: np.ndarray, usable: np.ndarray, common: np.ndarray) -> np.nd
     where = usable & common if common.sum() > 100 else usable
     levels = (np.abs(images) * where).sum((1, 2)) / np.maximum(where.sum((1, 2)), 1)
     return np.where(levels > 0, levels, levels.max() or 1).astype("f4")[:, None, None]
+
+
+def _matched(own: np.ndarray, radii: np.ndarray, usable: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """(2, channel, 1, 1): the background and the gain that give another star's image this one's halo."""
+    fits = []
+    for mine, theirs, where in zip(own, other, usable, strict=True):
+        x, y = (halo(image[where][None], radii[where])[0].astype(float) for image in (mine, theirs))
+        gain = np.mean((x - x.mean()) * y) / x.var() if where.any() and x.var() > 0 else 0
+        fits.append(
+            (y.mean() - gain * x.mean(), gain) if gain > 0 else (0, np.abs(y).sum() / max(len(y), 1) or 1)
+        )
+    return np.transpose(fits).astype("f4")[..., None, None]

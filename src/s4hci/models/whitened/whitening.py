@@ -77,12 +77,15 @@ class Whitening:
         return (self.flow(values) if self.flow else values)[:, :, : len(self.plan.stacks), :]
 
     def sums(self, values: Array, groups: bool = False) -> Array:
-        """(radius, angle, sum, channel): over the stacks with the sky held still; then within each group."""
+        """(radius, angle, sum, channel): over the stacks with the sky held still.
+
+        With `groups`, then with the sky turning the other way, and within each group.
+        """
         plan, (members, angles) = self.plan, self.plan.groups
         turns, weights = plan.angles[None], np.sqrt(plan.weights)[None]
         if groups:
-            turns = np.concatenate([turns, turns - angles[:, None]])
-            weights = np.concatenate([weights, weights * members])
+            turns = np.concatenate([turns, turns.min() + turns.max() - turns, turns - angles[:, None]])
+            weights = np.concatenate([weights, weights, weights * members])
         return turned_sums(values, turns, weights)
 
     @property
