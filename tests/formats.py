@@ -133,6 +133,7 @@ def charis_dpp(obs, folder, stage="reg", **keywords):
     paths = [folder / f"n{i + 1:04}{stage}.fits" for i in range(len(obs.data))]
     for i, (path, cube) in enumerate(zip(paths, obs.data, strict=True)):
         cards = _charis_header(obs, i) | {
+            "PARANG": (obs.angles[i] - 115.2) % 360,
             "CAL_BAND": "lowres",
             "EXPTIME": None,
             "EXP1TIME": 1.475,

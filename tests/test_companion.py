@@ -32,7 +32,7 @@ def test_a_companion_is_the_psf_at_its_place_even_across_the_edge(separation, an
     psf = FLUX * gaussian((shape[1] - 1) / 2, (shape[0] - 1) / 2, shape)
     obs = blank(psf=psf, mirror=mirror, north_offset=7)
     data = with_sources(obs, [Companion(separation, angle, 2.0, [1, 2, 3]).source(obs)])
-    for cube, turn in zip(data, (7, 37), strict=True):
+    for cube, turn in zip(data, (-7, 23) if mirror else (7, 37), strict=True):
         direction = np.radians(90 + (-angle if mirror else angle) - turn)
         x, y = 30.4 + separation * np.cos(direction), 27.8 + separation * np.sin(direction)
         np.testing.assert_allclose(cube, [[[4]], [[4]], [[3]]] * gaussian(x, y, (55, 61)), atol=0.015)

@@ -52,7 +52,7 @@ def test_every_keyword_has_an_option():
     options |= {f"{name}s" for name in options}
     keywords = {*reader.ATTRIBUTES, *reader.OPTIONS, *inspect.signature(s4hci.detect).parameters}
     keywords |= {field.name for name in METHODS.values() for field in fields(getattr(s4hci, name))}
-    assert keywords - options == {"data", "files", "provenance", "obs", "progress"}
+    assert keywords - options == {"data", "files", "provenance", "distortion", "obs", "progress"}
 
 
 def test_simulate_saves_what_python_simulates(tmp_path):
@@ -153,7 +153,7 @@ def test_settings_keep_arrays_units_and_methods_and_notice_a_new_file(tmp_path):
     ("text", "words"),
     [
         ("[broken", "unusable as settings"),
-        ("format_version = 2", "format_version is 2"),
+        ("format_version = 3", "format_version is 3"),
         ("format_version = 1\nfiles = 5", "its files is 5"),
         ("format_version = 1\nfile = 'cube.fits'", "unknown key 'file'"),
         ("format_version = 1\nfiles = 'cube.fits'\n[read]\nwavelength = 3", "give wavelengths"),

@@ -195,7 +195,7 @@ def test_p1640(tmp_path):
     np.testing.assert_allclose(contrast(obs), 1e-3, rtol=2e-3)
     assert not obs.oriented and any("detector's frame" in note for note in obs.notes)
     assert obs.wavelengths == pytest.approx(P1640) and obs.mask_radius == pytest.approx(9.7, abs=0.1)
-    turned = read(tmp_path, north_offset=30, mirror=True)
+    turned = read(tmp_path, north_offset=-30, mirror=True)
     assert turned.oriented and on_sky(turned)[0] == pytest.approx((-17.32, 10), abs=0.02)
     np.testing.assert_allclose(contrast(read(tmp_path, per_second=True)), 90e-3, rtol=2e-3)
 
@@ -217,7 +217,7 @@ def test_data_center_angles_are_negated_once(tmp_path):
     assert obs.mask_radius == pytest.approx(12.4, abs=0.01)
     assert np.interp(94 / 7.46, *obs.transmission.T) == pytest.approx(0.48)
     rotnth.unlink()
-    with pytest.raises(InputError, match="center_im.fits has no IFS_SCIENCE_PARA_ROTATION_CUBE"):
+    with pytest.raises(InputError, match="center_im.fits has no SCIENCE_PARA_ROTATION_CUBE"):
         read(tmp_path)
 
 

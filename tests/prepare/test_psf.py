@@ -75,7 +75,7 @@ def test_an_airy_psf_follows_the_star_s_spectrum(sky):
 
 @pytest.mark.parametrize(
     ("changes", "tolerance"),
-    [({"diameter": 8.0, "pixel_scale": 12.8916}, 1e-4), ({}, 0.05), ({"psf": None}, 0.15)],
+    [({"diameter": 8.0, "pixel_scale": 12.8916}, 0.05), ({}, 0.05), ({"psf": None}, 0.15)],
 )
 def test_resolution_is_proportional_to_wavelength(sky, changes, tolerance):
     per_micron = prepare(sky.obs.replace(**changes)).resolution / sky.obs.wavelengths

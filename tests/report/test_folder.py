@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -83,23 +84,40 @@ def test_a_fault_while_writing_leaves_the_disk_as_it_was(tmp_path, place, fault,
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("after", [False, True])
-@pytest.mark.parametrize("move", range(6))
-def test_an_interrupt_at_any_move_brings_the_earlier_set_back(tmp_path, monkeypatch, move, after):
-    write(tmp_path, {"a.txt": "old", "b.txt": "old"})
-    before, calls = contents(tmp_path), iter(range(100))
+@pytest.mark.parametrize("links", [True, False])
+def test_the_names_show_one_whole_set_after_every_move(tmp_path, monkeypatch, links):
+    old, new, seen = {"a.txt": "old", "b.txt": "old"}, {"a.txt": "new", "c.txt": "new"}, []
+    write(tmp_path, old)
 
-    def rename(source, target):
-        now = next(calls) == move
-        if after or not now:
-            os.rename(source, target)  # noqa: PTH104
-        if now:
-            raise KeyboardInterrupt
+    def replace(source, target):
+        os.replace(source, target)  # noqa: PTH105
+        seen.append({path.name: path.read_text() for path in tmp_path.glob("*.txt") if path.exists()})
 
-    monkeypatch.setattr(Path, "rename", rename)
-    with pytest.raises(KeyboardInterrupt):
-        write(tmp_path, {"a.txt": "new", "c.txt": "new"}, overwrite=True)
-    assert contents(tmp_path) == before
+    def refuse(*_):
+        raise OSError(errno.EPERM, "no links")
+
+    monkeypatch.setattr(Path, "replace", replace)
+    if not links:
+        monkeypatch.setattr(Path, "hardlink_to", refuse)
+    write(tmp_path, new, overwrite=True)
+    assert seen[-1] == new and not any(path.is_symlink() or path.is_dir() for path in tmp_path.iterdir())
+    assert all(state in (old, new) if links else "old" not in state.values() for state in seen)
+
+
+@pytest.mark.parametrize("move", range(9))
+def test_a_killed_overwrite_is_settled_by_the_next(tmp_path, monkeypatch, move):
+    write(tmp_path / "out", {"a.txt": "old", "b.txt": "old"})
+    calls = iter(range(100))
+
+    def replace(source, target):
+        if next(calls) == move:  # as the disk would be left
+            shutil.copytree(tmp_path / "out", tmp_path / "killed", symlinks=True)
+        os.replace(source, target)  # noqa: PTH105
+
+    monkeypatch.setattr(Path, "replace", replace)
+    write(tmp_path / "out", {"a.txt": "new", "c.txt": "new", "d.txt": "new"}, overwrite=True)
+    write(tmp_path / "killed", {"a.txt": "third"}, overwrite=True)
+    assert [(path.name, path.read_text()) for path in (tmp_path / "killed").glob("*.txt")] == [("a.txt", "third")]
 
 
 def test_a_file_in_place_of_the_folder_is_refused(tmp_path):

@@ -39,15 +39,15 @@ def test_every_file_is_listed_and_stamped(saved):
     assert {*listed, "s4hci-result.json"} == {path.name for path in saved.iterdir()}
     assert {"report.html", "settings.toml", "contrast.ecsv", "spectrum_1.ecsv", "orbitize.csv"} <= {*listed}
     stamped = {
-        ".fits": lambda path: fits.getval(path, "S4FORMAT") == 1,
-        ".ecsv": lambda path: QTable.read(path).meta["format_version"] == 1,
-        ".toml": lambda path: tomllib.loads(path.read_text())["format_version"] == 1,
-        ".json": lambda path: json.loads(path.read_text())["format_version"] == 1,
-        ".npz": lambda path: np.load(path)["format_version"] == 1,
-        ".png": lambda path: "format_version 1" in Image.open(path).info["Software"],
+        ".fits": lambda path: fits.getval(path, "S4FORMAT") == 2,
+        ".ecsv": lambda path: QTable.read(path).meta["format_version"] == 2,
+        ".toml": lambda path: tomllib.loads(path.read_text())["format_version"] == 2,
+        ".json": lambda path: json.loads(path.read_text())["format_version"] == 2,
+        ".npz": lambda path: np.load(path)["format_version"] == 2,
+        ".png": lambda path: "format_version 2" in Image.open(path).info["Software"],
     }
     for path in saved.iterdir():
-        assert stamped.get(path.suffix, lambda path: "format_version 1" in path.read_text())(path), path
+        assert stamped.get(path.suffix, lambda path: "format_version 2" in path.read_text())(path), path
 
 
 def test_the_stamp_does_not_hide_the_columns_from_orbitize(saved):
@@ -80,7 +80,7 @@ def test_any_text_makes_valid_cards(text):
     found = replace(result().detection, name=text, notes=(text,), provenance={"psf": text}, templates=(text,))
     hdus = files.images({"MAP": (found.snr, "A map")}, found)
     hdus.verify("exception")
-    assert fits.Header.fromstring(hdus[0].header.tostring())["S4FORMAT"] == 1
+    assert fits.Header.fromstring(hdus[0].header.tostring())["S4FORMAT"] == 2
 
 
 def test_a_full_disk_leaves_the_earlier_result(saved):
@@ -104,6 +104,6 @@ def test_a_truncated_result_is_refused(saved, tmp_path, keep):
 def test_a_later_format_or_no_result_is_refused(tmp_path):
     with pytest.raises(s4hci.InputError, match="does not exist"):
         s4hci.load(tmp_path)
-    np.savez(tmp_path / "result.npz", format_version=2)
-    with pytest.raises(s4hci.InputError, match="has format 2.*upgrade"):
+    np.savez(tmp_path / "result.npz", format_version=3)
+    with pytest.raises(s4hci.InputError, match="has format 3.*upgrade"):
         s4hci.load(tmp_path)

@@ -82,7 +82,7 @@ def test_broken_stars_stop_no_other(here, tmp_path, monkeypatch):
     }
     for name, cause in causes.items():
         assert cause in table.meta["broken"][name] and cause in page and cause in outcome.stderr
-    assert set(table["star"]) == {"sound"} and table.meta["format_version"] == 1
+    assert set(table["star"]) == {"sound"} and table.meta["format_version"] == 2
 
 
 def test_the_local_cluster_is_on_loopback_and_gives_what_run_gives(here):

@@ -66,6 +66,7 @@ class Reading:
     spot_ratio: Annotated[Text, _data("One spot's flux over the star's.", "FILE|NUMBER")] = None
     relative: Annotated[Flag, _data("Whether the PSF's flux is not the star's.")] = None
     subtracted: Annotated[Flag, _data("Whether the speckles were already removed.")] = None
+    coordinates: Annotated[tuple[float, float] | None, _data("Of the star, in degrees.", "RA DEC")] = None
     name: Annotated[Text, _data("Of the star. It chooses among several.", "TEXT")] = None
     band: Annotated[Text, _data("The filter. It chooses among several.", "NAME")] = None
     trust: Annotated[

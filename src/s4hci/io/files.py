@@ -60,9 +60,10 @@ class Image:
             if self.plain:
                 yield from np.load(self.path, mmap_mode="r").reshape(self.shape)
                 return
-            # A section of a compressed stream would rewind it at each read.
-            with _hdus(self.path, decompress_in_memory=True) as hdus:
-                values = hdus[self.index].section if len(self.shape) > 2 else hdus[self.index].data
+            with _hdus(self.path) as hdus:
+                # A section of a compressed stream would rewind it at each read.
+                whole = len(self.shape) < 3 or self.path.suffix.lower() in (".gz", ".bz2")
+                values = hdus[self.index].data if whole else hdus[self.index].section
                 yield from (values[index] for index in range(self.shape[0]))
 
     def load(self, dtype: Any = "f8") -> np.ndarray:
@@ -214,27 +215,30 @@ def _npy(path: Path) -> File:
     return File(path, (), images, _too_large(array.shape))
 
 
-def _hdus(path: Path, **options: Any) -> fits.HDUList:
+def _hdus(path: Path) -> fits.HDUList:
     with warnings.catch_warnings(action="ignore", category=AstropyWarning):
-        return fits.open(path, memmap=False, lazy_load_hdus=False, ignore_missing_end=True, **options)
+        return fits.open(path, memmap=False, ignore_missing_end=True)
 
 
 def _fits(path: Path) -> File:
+    headers, images, fault = [], [], ""
     with _hdus(path) as hdus, _stream(path) as stream:
-        headers = tuple(hdu.header for hdu in hdus)
-        images = tuple(
-            Image(path, hdu.shape, hdu.header, index)
-            for index, hdu in enumerate(hdus)
-            if getattr(hdu, "is_image", False) and hdu.shape and min(hdu.shape) > 0
-        )
-        fault = next(filter(None, (_too_large(image.shape) for image in images)), "")
-        if not fault and images and not isinstance(last := hdus[images[-1].index], fits.CompImageHDU):
-            stream.seek(last.fileinfo()["datLoc"] + last.size - 1)
-            if not stream.read(1):
-                fault = f"is truncated: its header claims data of shape {last.shape}; copy it again"
+        for index, hdu in enumerate(hdus):
+            headers.append(hdu.header)
+            shape = tuple(hdu.shape) if getattr(hdu, "is_image", False) else ()
+            if hdu.size < 0 or min(shape, default=0) < 0:  # Astropy would seek back, and go round for ever
+                raise ValueError("a header gives an impossible size")
+            if not (shape and all(shape)):
+                continue
+            images.append(Image(path, shape, hdu.header, index))
+            if not (fault := _too_large(shape)) and not isinstance(hdu, fits.CompImageHDU):
+                stream.seek(hdu.fileinfo()["datLoc"] + hdu.size - 1)
+                fault = "" if stream.read(1) else f"is truncated: its header claims data of shape {shape}; copy it again"
+            if fault:
+                break
     if not (fault or images or any("TFIELDS" in header for header in headers)):
         fault = _NO_ARRAY
-    return File(path, headers, images, fault)
+    return File(path, tuple(headers), tuple(images), fault)
 
 
 def _foreign(path: Path) -> File:

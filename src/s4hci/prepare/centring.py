@@ -96,6 +96,8 @@ def locate(cube: np.ndarray, wavelengths: np.ndarray) -> tuple[np.ndarray, float
         middle = speckles.symmetry(whole)[0]
         if speckles.mirrored_likeness(whole, middle) < SYMMETRIC:
             return None
+        if speckles.lone_source(cube) is not None and math.dist(start, middle) > WORST:
+            return None
         if math.dist(start, middle) > WORST:
             return middle, math.hypot(_symmetry_error(whole, middle), LOPSIDED), PATTERN
     return start, math.hypot(_symmetry_error(textures, start), ASYMMETRY), SYMMETRY

@@ -11,7 +11,7 @@ from scipy import fft
 from s4hci.geometry import Rings, offsets, rescale
 from s4hci.observation import Observation
 from s4hci.prepare import speckles
-from s4hci.prepare.centring import CONVINCING, WORST, locate
+from s4hci.prepare.centring import CONVINCING, EXPANSION, WORST, locate
 from s4hci.prepare.findings import AGREES, CONTRADICTS, UNKNOWN, USED, Finding
 from s4hci.prepare.images import ratio, stamps
 from s4hci.prepare.psf import diffraction_limit
@@ -21,6 +21,7 @@ from s4hci.prepare.transparency import transparency
 REACH = 9  # resolution elements beyond the mask that are looked at
 WIDEST = 64  # pixels: the most that this may be
 DITHER = (0.5, 0.2)  # pixels, and resolution elements: a frame that lies further off is moved
+BESIDE = 6.0  # pixels from the given centre, within which a bright source is the star itself
 SIGMAS = 5.0  # from which a measured centre contradicts the given one
 WIDTHS = (0.7, 1.42)  # a PSF's over the speckles': what apodizers, Lyot stops and the noise can give
 
@@ -94,13 +95,20 @@ def _center(
     dithered = np.mean(np.hypot(*moved.T) > DITHER[0]) > 1 / 3  # then no frame need be at the given centre
     if dithered or math.hypot(*gap) > WORST:
         exposure, channels = typical(obs, 6)
-        located = locate(frames(obs, exposure, channels), obs.wavelengths[channels])
+        cube, stated = frames(obs, exposure, channels), obs.centers[exposure, channels].mean(0)
+        located, source = locate(cube, obs.wavelengths[channels]), speckles.lone_source(cube)
+        if source is not None and min(math.dist(source, at) for at in (stated, stated[::-1])) > BESIDE:
+            located = None  # a bright binary has a symmetry of its own
+        if located and not dithered and located[2] != EXPANSION:  # a few speckles can pair up about any point
+            whole = speckles.envelope(cube)
+            there, here = (speckles.mirrored_likeness(whole, at) for at in (located[0], stated))
+            located = located if 1 - there < 0.7 * (1 - here) else None
         if located is None and not dithered:
             return obs, Finding("center", given, "the speckles do not fix it", UNKNOWN)
         if located is None:
             measured = f"the star moves over {np.ptp(moved, axis=0).max():.1f} px, and cannot be found"
             return obs, Finding("center", given, measured, CONTRADICTS, "Give a center for each frame.")
-        gap, error = located[0] - obs.centers[exposure, channels].mean(0), located[1]
+        gap, error = located[0] - stated, located[1]
     place = "({:.2f}, {:.2f})".format(*(obs.centers.mean((0, 1)) + gap))
     if not dithered and math.hypot(*gap) > max(WORST, SIGMAS * error):
         swapped = (
@@ -160,7 +168,8 @@ def _psf(obs: Observation, resolution: np.ndarray, channels: np.ndarray, cube: n
     if WIDTHS[0] < factor < WIDTHS[1]:
         return Finding("psf", given, measured, AGREES)
     middle = channels[len(channels) // 2]
-    if obs.relative or (factor > 1 and not _has_rings(obs.psf[middle], resolution[middle])):
+    blurred = factor > 1 and not _has_rings(obs.psf[middle], resolution[middle])
+    if obs.relative or blurred or speckles.lone_source(cube) is not None:
         return Finding("psf", given, measured, UNKNOWN)
     return Finding(
         "psf", given, measured, CONTRADICTS, "Give a PSF at the data's pixel scale and wavelengths."

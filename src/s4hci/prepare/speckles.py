@@ -46,6 +46,14 @@ def fine_structure(images: np.ndarray, fwhm: float) -> np.ndarray:
     return (values - _box(values, size) / np.maximum(_box(known.astype("f4"), size), 0.1)) * known
 
 
+def lone_source(cube: np.ndarray) -> np.ndarray | None:
+    """The (x, y) of a point source that outshines all else, such as a star without a mask or a binary."""
+    image = smooth_fill(cube, np.isnan(cube)).sum(0, float)
+    image = ndimage.median_filter(image - np.median(image), 3).clip(0) ** 2
+    y, x = np.unravel_index(image.argmax(), image.shape)
+    return np.array([x, y]) if image[max(y - 4, 0) : y + 5, max(x - 4, 0) : x + 5].sum() > 0.6 * image.sum() else None
+
+
 def envelope(cube: np.ndarray) -> np.ndarray:
     """The star's whole pattern, stretched so that neither its peak nor the noise around it rules."""
     clean = tidy(cube)
@@ -82,7 +90,7 @@ def symmetry(textures: np.ndarray) -> tuple[np.ndarray, float]:
 
 def mirrored_likeness(images: np.ndarray, center: np.ndarray) -> float:
     """The correlation of images with themselves, turned half round about a point."""
-    turned = ndimage.affine_transform(images, [1, -1, -1], [0, *2 * center[::-1]], order=0)
+    turned = ndimage.affine_transform(images, [1, -1, -1], [0, *2 * center[::-1]], order=1)
     return float(ratio(np.sum(images * turned), np.sum(images**2)))
 
 

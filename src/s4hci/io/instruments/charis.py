@@ -71,7 +71,7 @@ def describe(draft: Draft) -> None:
         draft.shared("rotated and unrotated cubes", lambda cube: "rotated" if _north_up(cube) else "not")
         == "not"
     ):
-        dpp = draft.first.get("EXP1TIME", "FLUXUNIT") is not None or draft.first.text("CAL_BAND") == "lowres"
+        dpp = bool(re.match(r"n\d{4}", draft.first.stem) or draft.first.get("FLUXUNIT", "ROTANG"))
         north = NORTH[pipeline := "charis-dpp" if dpp else "pyKLIP"]
         angles = draft.required("angles", "PARANG") + north
         offer_per_file(draft, "angles", angles, f"PARANG + {north}, as in {pipeline}")
