@@ -26,4 +26,6 @@ if __name__ == "__main__":
     seconds, memory = cost(**USUAL)
     for name, value in LARGER.items():
         more_seconds, more_memory = cost(**USUAL | {name: value})
-        print(f"{name:10} {value:4}: {more_seconds / seconds:4.1f} x time, {more_memory / memory:4.1f} x memory")
+        print(
+            f"{name:10} {value:4}: {more_seconds / seconds:4.1f} x time, {more_memory / memory:4.1f} x memory"
+        )

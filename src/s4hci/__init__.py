@@ -10,6 +10,8 @@ _HOMES = {
     "InputError": "errors",
     "Observation": "observation",
     "Companion": "companion",
+    "Disk": "companion",
+    "image": "pipeline.image",
     "read": "io",
     "register_reader": "io",
     "S4": "models.s4",

@@ -18,6 +18,7 @@ CHECKED = ("angles", "center", "wavelengths", "psf", "star_flux")  # what `trust
 _SCALAR_UNITS = {
     "north_error": u.deg,
     "flux_error": u.one,
+    "janskys": u.Jy,
     "mask_radius": u.pix,
     "pixel_scale": u.mas,
     "diameter": u.m,
@@ -73,6 +74,7 @@ class Observation:
         exposure_times: Of each exposure, in seconds.
         star_flux: In each exposure, over the flux of the PSF. If None, thin cloud is measured.
         psf_flux: Per channel, the janskys of a source whose image is the PSF. It gives flux densities.
+        janskys: In a pixel whose value is 1, if the data's unit is physical.
         flux_error: The relative error of the PSF's flux.
         epoch: Modified Julian date.
         coordinates: The star's right ascension and declination, in degrees.
@@ -131,6 +133,7 @@ class Observation:
     distortion: np.ndarray | None = None
     star_flux: np.ndarray | None = None
     psf_flux: np.ndarray | None = None
+    janskys: float | None = None
     flux_error: float | None = None
     coordinates: tuple[float, float] | None = None
     band: str = ""
@@ -151,7 +154,7 @@ class Observation:
         values["epoch"] = getattr(self.epoch, "mjd", self.epoch)
         if isinstance(self.pixel_scale, u.Quantity) and u.pix in self.pixel_scale.unit.bases:
             values["pixel_scale"] = self.pixel_scale * u.pix
-        for name in ("pixel_scale", "diameter", "gain", "epoch", "star_temperature"):
+        for name in ("pixel_scale", "diameter", "gain", "epoch", "star_temperature", "janskys"):
             values[name] = _positive(name, values[name])
         for name in ("north_error", "flux_error"):
             values[name] = _positive(name, values[name], zero=True)

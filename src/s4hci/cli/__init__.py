@@ -15,12 +15,13 @@ from s4hci import __version__
 from s4hci.cli.command import command
 from s4hci.cli.demo import demo
 from s4hci.cli.detect import detect
+from s4hci.cli.image import image
 from s4hci.cli.inspect import inspect
 from s4hci.cli.run import run
 from s4hci.cli.simulate import simulate
 from s4hci.cli.survey import survey
 
-COMMANDS = (run, survey, inspect, detect, simulate, demo)
+COMMANDS = (run, survey, inspect, detect, image, simulate, demo)
 
 app = typer.Typer(
     add_completion=False,

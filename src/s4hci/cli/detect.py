@@ -23,7 +23,8 @@ def detect(
     """Search one star: a significance map and ranked peaks."""
     from s4hci.compute import using
     from s4hci.inference.cubes import Cubes
-    from s4hci.pipeline.run import detect_files
+    from s4hci.pipeline.detect import searched
+    from s4hci.pipeline.run import from_files
     from s4hci.pipeline.settings import Settings
     from s4hci.report import storage
     from s4hci.results.warnings import extended_light
@@ -31,7 +32,7 @@ def detect(
     settings = Settings().updated(reading.keywords(), source=files, **searching.keywords())
     folder = storage.result_folder(output, overwrite, whole=False)
     with terminal.progress_bar() as progress, using(machine.threads, machine.device, progress):
-        found = detect_files(settings, folder, machine.memory)
+        found = from_files(searched, settings, folder, machine.memory)
         assert found.search is not None
         storage.save(found, folder, Cubes.of(found.search) if residuals else None)
     terminal.peaks(found)

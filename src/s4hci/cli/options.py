@@ -28,6 +28,12 @@ _machine = partial(_option, "The machine")
 FILES = typer.Argument(metavar="FILES...", help="One star's cubes: files, a folder or a glob.")
 Files = Annotated[list[str], FILES]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write in.")]
+Reference = Annotated[
+    list[str] | None, _search("Another star's file, folder or quoted glob. Repeatable.", "FILES")
+]
+Separations = Annotated[
+    tuple[str, str] | None, _search("Where to search: pixels, or as 200mas 1.2arcsec.", "MIN MAX")
+]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace what s4hci wrote there before. Other files are kept.")
 ]
@@ -60,6 +66,7 @@ class Reading:
     star_magnitude: Annotated[Number, _data("In the data's band, on the Vega scale.", "MAG")] = None
     star_flux: Annotated[Text, _data("In each exposure, over the PSF's.", "FILE")] = None
     psf_flux: Annotated[Number, _data("Of a source whose image is the PSF.", "JY")] = None
+    janskys: Annotated[Number, _data("In a pixel whose value is 1.", "JY")] = None
     flux_error: Annotated[Number, _data("The relative error of the PSF's flux.", "SHARE")] = None
     star_temperature: Annotated[Number, _data("Stands in for the star's spectrum.", "KELVIN")] = None
     spots: Annotated[Text, _data("Satellite spots: (exposure, channel, spot, 2).", "FILE")] = None
@@ -116,15 +123,11 @@ class Searching:
             "--templates",
         ),
     ] = None
-    separations: Annotated[
-        tuple[str, str] | None, _search("Where to search: pixels, or as 200mas 1.2arcsec.", "MIN MAX")
-    ] = None
+    separations: Separations = None
     sector: Annotated[
         tuple[float, float] | None, _search("Position angles to search, in degrees through East.", "FROM TO")
     ] = None
-    reference: Annotated[
-        list[str] | None, _search("Another star's file, folder or quoted glob. Repeatable.", "FILES")
-    ] = None
+    reference: Reference = None
 
     bin_channels: Annotated[Flag, _model("whitened: add up fine channels, to save time.")] = None
     components: Annotated[Count, _model("s4, klip, pca: principal components.", "K")] = None

@@ -1,5 +1,6 @@
 """Linear maps between pixel grids, each with its transpose, and the sky's conventions."""
 
+from s4hci.geometry.blur import Blur
 from s4hci.geometry.rings import Rings, profile_at
 from s4hci.geometry.sampling import Sampler, polar, rotation
 from s4hci.geometry.separable import Separable, lanczos, rescale, shift
@@ -7,6 +8,7 @@ from s4hci.geometry.sky import from_polar, group_by_angle, offsets, to_detector,
 from s4hci.geometry.smoothing import local_line, local_mean
 
 __all__ = [
+    "Blur",
     "Rings",
     "Sampler",
     "Separable",

@@ -45,6 +45,10 @@ class Rings:
         values += profiles.astype("f4").take(self._below, -1)
         return values
 
+    def spread(self, profile: np.ndarray) -> np.ndarray:
+        """(y, x): the transpose of `sums`."""
+        return (self._members.T @ profile).reshape(self.shape)
+
     def sums(self, maps: np.ndarray) -> np.ndarray:
         return np.array([self._members @ image.ravel() for image in maps])
 

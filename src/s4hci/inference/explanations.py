@@ -56,7 +56,7 @@ def _rival(fit: Fit, source: Source) -> Source:
     places = source.on_detector(scene.obs, terms.angles)
     alone = [fit.read(image, at) / _deviation(image[ring]) for image, at in zip(images, places, strict=True)]
     angles, summed = np.linspace(terms.angles[0], terms.angles[-1], 4 * len(places) + 1), images.sum(0)
-    fixed = _values(summed, scene, source.on_detector(scene.obs, angles)) / _deviation(summed[ring])
+    fixed = values_at_offsets(summed, scene, source.on_detector(scene.obs, angles)) / _deviation(summed[ring])
     if (1 + RING_ERROR) * max(*alone, *fixed) < np.hypot(snr, MARGIN):
         return source
     if max(alone) > max(fixed):
@@ -91,14 +91,14 @@ def ridge_level(images: list[np.ndarray], scene: Scene, offset: complex) -> floa
     steps = np.linspace(0, 1, 11) - np.array([0, 0.25, 0.5])[:, None]
     length = RIDGE * scene.fwhm * max(scene.obs.wavelengths) / np.median(scene.obs.wavelengths)
     lines = offset + np.multiply.outer(np.exp(2j * np.pi * np.arange(36) / 36), length * steps)
-    levels = [float(_values(image, scene, lines).min(-1).max()) for image in images]
-    peaks = [_values(image, scene, np.array([offset]))[0] for image in images]
+    levels = [float(values_at_offsets(image, scene, lines).min(-1).max()) for image in images]
+    peaks = [values_at_offsets(image, scene, np.array([offset]))[0] for image in images]
     return levels[0] * all(
         level > max(RIDGE_SHARE * peak, RIDGE_SNR) for level, peak in zip(levels, peaks, strict=True)
     )
 
 
-def _values(image: np.ndarray, scene: Scene, offsets: np.ndarray) -> np.ndarray:
+def values_at_offsets(image: np.ndarray, scene: Scene, offsets: np.ndarray) -> np.ndarray:
     return ndimage.map_coordinates(image, scene.pixel(offsets)[::-1], order=1)
 
 

@@ -48,6 +48,7 @@ class Search:
     clumps, blemishes: The peaks that are part of extended light; the sources that cannot be companions.
     outside: The sources beyond the scene's sector.
     backward: Whether there are signs of a source that turns against the angles.
+    sky: The image, if extended light was found and taken out of the scene.
     """
 
     residual: Residual
@@ -59,6 +60,7 @@ class Search:
     blemishes: tuple[Source, ...] = ()
     outside: tuple[Source, ...] = ()
     backward: bool = False
+    sky: Any = None
 
     @property
     def maps(self) -> SnrMaps:

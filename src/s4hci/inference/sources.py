@@ -95,7 +95,7 @@ class Residual:
         for source in self.maps.fit.sources:  # the PSF's stamp ends, but the rings go on
             snr = source.contrast.mean() * self.sensitivity[self.best_spectrum(source)]
             variance += (WINGS * snr / (1 + (np.abs(scene.offsets - source.offset) / scene.fwhm) ** 3)) ** 2
-        return np.sqrt(variance)
+        return np.sqrt(variance + (scene.extended_error * self.sensitivity[0]) ** 2).astype("f4")
 
     def peaks(self, heights: np.ndarray, sign: int = 1, avoid: Sequence[complex] = ()) -> Iterator[Peak]:
         """Source, spectrum and S/N at each positive maximum of (spectrum, y, x) heights, highest first."""

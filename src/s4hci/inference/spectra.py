@@ -135,6 +135,9 @@ def _fit(
 def _spectrum(fit: Fit, estimate: Estimate, ring: Ring, speckles: np.ndarray) -> Spectrum:
     source, equations = estimate.source, estimate.equations
     covariance, position, excess = source_covariances(fit, source, equations, ring, speckles)
+    ridge = fit.read(fit.scene.extended_error + np.zeros(fit.empty.shape), source.offset)
+    covariance = covariance + ridge**2
+    position = position + (0.3 * fit.scene.fwhm * ratio(ridge, source.contrast.mean())) ** 2 * np.eye(2)
     if not estimate.settled and estimate.last:  # the step that was still to take is an error too
         change, move = estimate.last
         covariance, position = covariance + np.outer(change, change), position + abs(move) ** 2 * np.eye(2)

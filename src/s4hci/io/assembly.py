@@ -84,11 +84,11 @@ def _less_background(draft: Draft, layout: Layout, data: np.ndarray) -> np.ndarr
 
 def _physical_fluxes(draft: Draft, values: dict[str, Any]) -> None:
     """The PSF's flux density, if the data's unit tells; and the star's, if its magnitude does."""
-    if draft.janskys and np.ndim(values.get("psf")) > 1:
+    if (janskys := draft.values.get("janskys")) and not draft.verbatim and np.ndim(values.get("psf")) > 1:
         total = np.nansum(values["psf"], (-2, -1), float)
         if draft.values.get("relative") and np.all((total > 0.5) & (total < 1.001)):
             total = np.ones_like(total)  # a model of unit total, whose wings go on beyond its frame
-        draft.offer("psf_flux", total * draft.janskys if np.all(total > 0) else None, "the sum of the PSF")
+        draft.offer("psf_flux", total * janskys if np.all(total > 0) else None, "the sum of the PSF")
     if "star_magnitude" in draft.values:
         star = vega(values["wavelengths"]) * 10 ** (-0.4 * draft.values["star_magnitude"])
         draft.offer("star_spectrum", star, "star_magnitude, with a zero point that is good to 5 %")

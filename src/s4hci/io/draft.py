@@ -42,7 +42,6 @@ class Draft:
         likely_counts: Whether to take the values for counts when nothing tells.
         clockwise: Whether the angles run the other way.
         verbatim: Whether the values are final, so that nothing is added from keywords and names.
-        janskys: In a pixel whose value is 1, if the unit is physical.
         dithers: (frame, 2): how far the star was moved in the science frames, and in the waffle frames.
         references: For each reference star, its files.
         in_step: The names whose values are known to follow the order of `cubes`.
@@ -58,7 +57,6 @@ class Draft:
     likely_counts: bool = False
     clockwise: bool = False
     verbatim: bool = False
-    janskys: float | None = None
     dithers: tuple[Any, Any] = (np.zeros((1, 2)),) * 2
     references: list[list[Path]] = field(default_factory=list)
     in_step: set[str] = field(default_factory=set)

@@ -233,7 +233,11 @@ def _fits(path: Path) -> File:
             images.append(Image(path, shape, hdu.header, index))
             if not (fault := _too_large(shape)) and not isinstance(hdu, fits.CompImageHDU):
                 stream.seek(hdu.fileinfo()["datLoc"] + hdu.size - 1)
-                fault = "" if stream.read(1) else f"is truncated: its header claims data of shape {shape}; copy it again"
+                fault = (
+                    ""
+                    if stream.read(1)
+                    else f"is truncated: its header claims data of shape {shape}; copy it again"
+                )
             if fault:
                 break
     if not (fault or images or any("TFIELDS" in header for header in headers)):

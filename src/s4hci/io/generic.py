@@ -81,7 +81,7 @@ def describe(draft: Draft) -> None:
     _extensions(draft, images)
     draft.offer("coordinates", _coordinates(draft.first), "the header")
     draft.offer("band", draft.first.text("FILTER") or None, "FILTER")
-    draft.janskys = draft.janskys or _janskys(draft, draft.first.text("BUNIT"))
+    draft.offer("janskys", _janskys(draft, draft.first.text("BUNIT")), "BUNIT")
 
 
 def header_centers(draft: Draft) -> np.ndarray:

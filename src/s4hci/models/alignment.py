@@ -40,7 +40,7 @@ class Run(NamedTuple):
         masked = scene.obs.mask is not None and len(scene.obs.mask) > 1
         total = np.zeros(scene.obs.data.shape[1:], "f4")
         for index in self.exposures:
-            cube = scene.exposure(index) if scene.added else scene.obs.data[index]
+            cube = scene.exposure(index)
             total += cube * scene.usable(index) if masked else cube
         return total
 

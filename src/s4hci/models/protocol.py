@@ -100,6 +100,12 @@ class MatchedFilter(Filter, Protocol):
     def jacobian(self, source: Source) -> np.ndarray:
         """(channel, channel): what unit contrast in each channel adds to a source's scores, to about 10 %."""
 
+    def gradient(self) -> np.ndarray:
+        """(channel, y, x): the scores of single pixels of light on the sky, in the data's units."""
+
+    def curvature(self, images: np.ndarray) -> np.ndarray:
+        """What such light would add to `gradient`. The map is symmetric."""
+
     def counter_rotating(self) -> np.ndarray:
         """`scores`, had the field turned the other way about its middle angle."""
 

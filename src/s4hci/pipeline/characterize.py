@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from astropy.table import Row, Table
 from s4hci.companion import Companion, template_bank
 from s4hci.compute import Progress, using
 from s4hci.errors import InputError
+from s4hci.inference.extended import with_extended_light
 from s4hci.inference.search import Search, search
 from s4hci.inference.spectra import cut_outs, measure_spectra
 from s4hci.inference.systematics import systematic_errors
@@ -94,7 +96,8 @@ def measured(
         return []
     if not (earlier and isinstance(earlier.fit.model, WhitenedS4)):
         model = WhitenedS4()
-        earlier = search(model, model, scene, template_bank(model.default_templates, scene.obs))
+        again = partial(search, model, model, templates=template_bank(model.default_templates, scene.obs))
+        earlier = with_extended_light(again(scene.less(None)), model, again)
     fit, spectra, evidence = measure_spectra(WhitenedS4(bin_channels=False), earlier, places)
     return [
         Measurement.of(

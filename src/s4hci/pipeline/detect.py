@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from s4hci.companion import Companion, template_bank, with_sources
+from s4hci.companion import add_extended, sorted_light, template_bank, with_sources
 from s4hci.compute import Progress, using
 from s4hci.errors import InputError
+from s4hci.inference.extended import with_extended_light
 from s4hci.inference.rotation import checked_angles
 from s4hci.inference.search import Search, search
 from s4hci.models.protocol import Model
@@ -51,14 +52,18 @@ def detect(
         device: "cpu" or "cuda".
         progress: Called with a stage's name, its steps done, and its steps in all.
     """
-    references = [references] if isinstance(references, Observation) else references or ()
-
-    stars = [require_observation(star) for star in (*require_observation(obs).references, *references)]
+    stars = reference_stars(obs, references)
     job = Job(memory, model_of(method), separations, templates, sector, references=stars)
     with using(threads, device, progress):
         scene = prepared(job, require_observation(obs))
         with using(job.threads(scene, obs)):
             return searched(job, scene)
+
+
+def reference_stars(obs: Observation, given: Any) -> list[Observation]:
+    """Those that came with the observation, and these."""
+    given = [given] if isinstance(given, Observation) else given or ()
+    return [require_observation(star) for star in (*require_observation(obs).references, *given)]
 
 
 def prepared(job: Job, obs: Observation) -> Scene:
@@ -72,14 +77,17 @@ def prepared(job: Job, obs: Observation) -> Scene:
 
 def searched(job: Job, scene: Scene) -> Detection:
     found, angles = _searched(job, scene)
-    return Detection.of(found, scene.findings + accepted(scene.obs, [angles]))
+    findings, bank = scene.findings + accepted(scene.obs, [angles]), found.maps.templates
+    return Detection.of(
+        with_extended_light(found, job.fitter, lambda rest: search(job.method, job.fitter, rest, bank)),
+        findings,
+    )
 
 
 def _searched(job: Job, scene: Scene) -> tuple[Search, Finding]:
     bank = template_bank(job.method.default_templates if job.templates is None else job.templates, scene.obs)
-    fitter = job.method if isinstance(job.method, WhitenedS4) else WhitenedS4()
-    found = search(job.method, fitter, with_references(fitter, scene, job.references, bank), bank)
-    return found, checked_angles(found, lambda turned: search(job.method, fitter, turned, bank))
+    found = search(job.method, job.fitter, with_references(job.fitter, scene, job.references, bank), bank)
+    return found, checked_angles(found, lambda turned: search(job.method, job.fitter, turned, bank))
 
 
 def inspected(obs: Observation) -> tuple[list[Finding], list[str]]:
@@ -97,15 +105,18 @@ def inspected(obs: Observation) -> tuple[list[Finding], list[str]]:
         return findings, [str(error)]
 
 
-def inject(obs: Observation, companions: Companion | Iterable[Companion]) -> Observation:
-    """A copy of the observation with companions added, by the forward model that detection uses."""
+def inject(obs: Observation, companions: Any) -> Observation:
+    """A copy of the observation with light added, by the forward model that detection uses.
+
+    Args:
+        companions: One or a list of `Companion`, `Disk` and images. An image is like `Picture.flux`.
+    """
     with using():
         ready = measured(obs := require_observation(obs).with_one_band())[0]
-        companions = [companions] if isinstance(companions, Companion) else companions
-        data, outside = (
-            with_sources(ready, [companion.source(ready) for companion in companions]),
-            padding(obs),
-        )
+        points, extended = sorted_light(companions)
+        data, outside = with_sources(ready, [companion.source(ready) for companion in points]), padding(obs)
+        for light in extended:
+            add_extended(data, ready, light)
         for exposure, cube in enumerate(data):  # with light in them, blank pixels would pass for data
             np.copyto(cube, ready.data[exposure], where=blank(ready, exposure, outside))
         return ready.replace(data=data)

@@ -50,6 +50,11 @@ class Job:
         if self.memory is not None and not (isinstance(self.memory, Real) and self.memory > 0):
             raise InputError(f"memory is {self.memory}; give a positive number of gigabytes.")
 
+    @property
+    def fitter(self) -> WhitenedS4:
+        """The model with which sources are fitted."""
+        return self.method if isinstance(self.method, WhitenedS4) else WhitenedS4()
+
     def prepare(self, obs: Observation, alone: bool = True) -> Scene:
         """The scene, if there is room to make it."""
         room = self._allowed(obs)  # once made, the copy is no longer free

@@ -1,6 +1,6 @@
 """`run`: the whole job."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import accumulate
 from os import PathLike
@@ -26,6 +26,7 @@ from s4hci.results.detection import Detection
 from s4hci.results.facts import Fact, facts
 from s4hci.results.folder import Folder
 from s4hci.results.measurement import Measurement
+from s4hci.results.picture import Picture
 from s4hci.results.warnings import extended_light
 
 # Each step's usual share of the time, from which a progress bar can tell how much remains.
@@ -93,14 +94,16 @@ def run(
     return result
 
 
-def detect_files(settings: Settings, folder: Folder, memory: float | None) -> Detection:
-    """Read and search, holding the data only until they are prepared. `folder` must not hold the inputs."""
+def from_files(
+    step: Callable[[Job, Scene], Any], settings: Settings, folder: Folder, memory: float | None
+) -> Any:
+    """Read and take one step, holding the data only until they are prepared. `folder` must not hold inputs."""
     job, obs = _read(settings, memory, whole=False)
     folder.check(settings.inputs(obs, job.references))
     scene = prepared(job, obs)
     del obs
     with using(job.threads(scene)):
-        return searched(job, scene)
+        return step(job, scene)
 
 
 def _read(settings: Settings, memory: float | None, whole: bool) -> tuple[Job, Observation]:
@@ -156,6 +159,7 @@ def _follow_up(found: Detection, stated: list[Fact], centring: bytes, settings: 
         warnings=(*extended_light(found.search), *doubts),
         settings=settings.toml(),
         version=__version__,
+        picture=found.search.sky and Picture.of(found.search.sky),
     )
 
 

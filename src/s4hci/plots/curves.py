@@ -6,9 +6,9 @@ import numpy as np
 from astropy.table import QTable
 from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.colors import Normalize
 
-from s4hci.plots.style import BLANK, colours, flux_label, logarithmic, unit
+from s4hci.plots.style import BLANK, Canvas, flux_label, in_au, logarithmic, unit
 from s4hci.text import printable
 
 
@@ -19,19 +19,20 @@ class Axis(NamedTuple):
     mask_radius: float
     pixel_scale: float | None
     relative: bool
+    parallax: float | None = None
+    label: str = ""
 
 
-def limits(figure: Figure, axis: Axis, curve: QTable, detections: QTable | None = None) -> None:
+def limits(canvas: Canvas, axis: Axis, curve: QTable, detections: QTable | None = None) -> None:
     """Each template's 5 sigma curve, between the raw speckles and the photon limit, with any detections."""
-    figure.set_size_inches(6.0, 4.6)
-    axes, step = figure.subplots(), unit(axis.pixel_scale)[0]
+    (axes,), step = canvas.row((6.0, 4.6)), unit(axis.pixel_scale)[0]
     templates, stated = list(dict.fromkeys(curve["template"])), np.isfinite(curve["contrast"]).any()
     curves = [curve[curve["template"] == name] for name in templates]
     lines = {}
-    for name, curve in zip(templates, curves, strict=True):
-        lines[f"5σ, {printable(name)}"] = axes.plot(
-            curve["separation"] * step, curve["contrast"], ".-", ms=3
-        )[0]
+    for name, curve, colour in zip(templates, curves, canvas.lines(len(curves)), strict=True):
+        (lines[f"5σ, {printable(name)}"],) = axes.plot(
+            curve["separation"] * step, curve["contrast"], ".-", ms=3, c=colour
+        )
     bounds = {
         "raw_contrast": ("Raw speckles", "--"),
         "photon_limit": (f"Photon limit, {printable(templates[0])}", ":"),
@@ -47,22 +48,34 @@ def limits(figure: Figure, axis: Axis, curve: QTable, detections: QTable | None 
             axes.annotate(str(rank), point, (5, 4), textcoords="offset points")
     if _frame(axes, axis, stated):
         axes.grid(alpha=0.25)
-        figure.legend(lines.values(), lines, loc="outside upper center", ncols=3)
+        axes.set_ylim(canvas.vmin, canvas.vmax)
+        if canvas.given:
+            axes.legend(lines.values(), lines)
+        else:
+            canvas.figure.legend(lines.values(), lines, loc="outside upper center", ncols=3)
         if not axis.relative:
-            low, high = -2.5 * np.log10(axes.get_ylim())
-            axes.twinx().set(ylim=(low, high), ylabel="Δ magnitude")
+            scales = (
+                lambda c: -2.5 * np.log10(np.maximum(c, 1e-30)),
+                lambda m: 10 ** (-0.4 * np.clip(m, -75, 75)),
+            )
+            right = axes.secondary_yaxis("right", scales, ylabel="Δ magnitude")
+            right.yaxis.set(
+                major_locator=ticker.MaxNLocator(steps=[1, 2, 5]), minor_locator=ticker.NullLocator()
+            )
+            right.yaxis.set_major_formatter("{x:g}")
 
 
 def completeness(
-    figure: Figure, axis: Axis, curve: QTable, contrasts: np.ndarray, shares: np.ndarray, probability: float
+    canvas: Canvas, axis: Axis, curve: QTable, contrasts: np.ndarray, shares: np.ndarray, probability: float
 ) -> None:
     """The (separation, contrast) shares of companions with one template's spectrum that would be detected."""
-    figure.set_size_inches(6.0, 4.6)
-    axes, shares, template = figure.subplots(), 100 * shares.T, curve["template"][0]
+    (axes,), shares, template = canvas.row((6.0, 4.6)), 100 * shares.T, curve["template"][0]
     separations, stated = axis.separations * unit(axis.pixel_scale)[0], np.isfinite(shares).any()
     if stated:
-        mesh = axes.pcolormesh(separations, contrasts, shares, cmap=colours("Blues"), vmin=0, vmax=100)
-        bar = figure.colorbar(mesh, label="Completeness (%)", pad=0.02, aspect=28)
+        mesh = axes.pcolormesh(
+            separations, contrasts, shares, **canvas.shading("Blues", Normalize(0, 100)), rasterized=True
+        )
+        bar = axes.figure.colorbar(mesh, ax=axes, label="Completeness (%)", pad=0.02, aspect=28)
         for level, style in ((50, "-"), (95, "--")):
             axes.plot(separations, curve[f"contrast_{level}"], style, color="darkorange")
             bar.ax.axhline(level, linestyle=style, color="darkorange")
@@ -73,7 +86,8 @@ def completeness(
 
 def _frame(axes: Axes, axis: Axis, stated: bool) -> bool:
     step, name = unit(axis.pixel_scale)
-    axes.set(xlabel=f"Separation ({name})", ylabel=flux_label(axis.relative))
+    axes.set(xlabel=f"Separation ({name})", ylabel=axis.label or flux_label(axis.relative))
+    in_au(axes, axis.parallax if axis.pixel_scale else None)
     axes.set_xlim(0, step * (axis.separations[-1] + 1))
     axes.axvspan(0, step * axis.mask_radius, color="0.8", linewidth=0, zorder=1.5)
     if stated:
@@ -84,7 +98,7 @@ def _frame(axes: Axes, axis: Axis, stated: bool) -> bool:
 
 
 def quality(
-    figure: Figure,
+    canvas: Canvas,
     starlight: np.ndarray,
     lost: np.ndarray,
     microns: np.ndarray,
@@ -92,8 +106,7 @@ def quality(
     template: str,
 ) -> None:
     """Each frame's starlight against its channel's median, the masked share, and the map's distribution."""
-    figure.set_size_inches(11, 3.1)
-    light, masked, spread = figure.subplots(1, 3)
+    light, masked, spread = canvas.row((11, 3.1), 3)
     starlight = np.ma.masked_invalid(starlight)
     ratio = (starlight / np.ma.median(starlight, 0)).filled(np.nan)
     if len(microns) == 1:
@@ -102,8 +115,8 @@ def quality(
     else:
         panels = (light, ratio, "RdBu_r", 0.5, 1.5), (masked, 100 * lost, "Greys", 0, 100)
         for axes, values, name, low, high in panels:
-            shown = axes.imshow(values.T, cmap=colours(name), vmin=low, vmax=high, aspect="auto")
-            figure.colorbar(shown, ax=axes, pad=0.02)
+            shown = axes.imshow(values.T, **canvas.shading(name, Normalize(low, high)), aspect="auto")
+            axes.figure.colorbar(shown, ax=axes, pad=0.02)
             marks = np.unique(np.linspace(0, len(microns) - 1, 4).round().astype(int))
             axes.set_yticks(marks, [f"{value:.2f}" for value in microns[marks]])
         light.set_ylabel("Wavelength (µm)")

@@ -7,26 +7,50 @@ from astropy.table import QTable
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.colors import AsinhNorm, Normalize
-from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
 from s4hci.errors import InputError
 from s4hci.observation import Observation
-from s4hci.plots.style import MARK, OUTLINE, Field, colours, logarithmic, place, sky_image, unit
+from s4hci.plots.style import (
+    MARK,
+    OUTLINE,
+    Canvas,
+    Field,
+    colours,
+    in_au,
+    logarithmic,
+    place,
+    sky_image,
+    unit,
+)
 from s4hci.prepare.raw import frames, typical
 from s4hci.text import printable
 
 
 def significance(
-    figure: Figure, field: Field, image: np.ndarray, marked: QTable, threshold: float, title: str
+    canvas: Canvas, field: Field, image: np.ndarray, marked: QTable, threshold: float, title: str
 ) -> None:
-    figure.set_size_inches(6.0, 5.1)
-    axes, top = figure.subplots(), _top(image)
-    shown = sky_image(axes, image, field, cmap=colours("magma"), vmin=-2, vmax=top)
-    bar = figure.colorbar(shown, label="Significance (σ)", extend="both", pad=0.02, aspect=28)
+    (axes,), top = canvas.row((6.0, 5.1)), _top(image)
+    shown = sky_image(axes, image, field, **canvas.shading("magma", Normalize(-2, top)))
+    bar = axes.figure.colorbar(shown, ax=axes, label="Significance (σ)", extend="both", pad=0.02, aspect=28)
     if threshold < top:
         bar.ax.axhline(threshold, color=MARK, linewidth=2)
     _ranks(axes, field, marked)
+    _annotate(axes, field, title)
+
+
+def sky(canvas: Canvas, field: Field, image: np.ndarray, label: str, title: str) -> None:
+    """The sky with the star removed."""
+    (axes,), top = canvas.row((6.0, 5.1)), np.nanquantile(image, 0.998) or np.nanmax(image) or 1
+    shown = sky_image(axes, image, field, **canvas.shading("magma", AsinhNorm(top / 3, 0, top)))
+    ticks = ticker.MaxNLocator(5)
+    bar = axes.figure.colorbar(shown, ax=axes, label=label, pad=0.02, aspect=28, ticks=ticks, format="%g")
+    bar.minorticks_off()
+    _annotate(axes, field, title)
+
+
+def _annotate(axes: Axes, field: Field, title: str) -> None:
+    in_au(axes, field.parallax if field.pixel_scale else None)
     _compass(axes, field.oriented)
     _scale_bar(axes, unit(field.pixel_scale)[1])
     axes.set_title(printable(title)[:70])
@@ -81,16 +105,15 @@ def stretch(image: np.ndarray) -> Normalize:
     return AsinhNorm(max(abs(middle), 0.01 * (high - low)), low, high)
 
 
-def centring(figure: Figure, obs: Observation) -> None:
+def centring(canvas: Canvas, obs: Observation) -> None:
     """The bluest and reddest useful frames with the star and the spots marked, and the star's path."""
     exposure, channels = typical(obs, 5)
     channels = np.unique([channels[0], channels[-1]])
     moves = obs.has_center and np.ptp(obs.centers, (0, 1)).max() > 0
     panels = len(channels) + moves
-    figure.set_size_inches(3.6 * panels + 0.2, 3.7)
-    row = figure.subplots(1, panels, squeeze=False)[0]
+    row = canvas.row((3.6 * panels + 0.2, 3.7), panels)
     for axes, channel, frame in zip(row, channels, frames(obs, exposure, channels), strict=False):
-        axes.imshow(frame, cmap=colours("magma"), norm=stretch(frame))
+        axes.imshow(frame, **canvas.shading("magma", stretch(frame)))
         axes.set(title=f"Exposure {exposure}, {obs.wavelengths[channel]:.3f} µm", xlabel="x (px)")
         axes.autoscale(False)
         if obs.has_center:
@@ -109,11 +132,11 @@ def centring(figure: Figure, obs: Observation) -> None:
         row[-1].ticklabel_format(useOffset=False)
         row[-1].locator_params(nbins=4)
         if len(obs.wavelengths) > 1:
-            figure.colorbar(dots, label="Wavelength (µm)")
+            axes.figure.colorbar(dots, ax=row[-1], label="Wavelength (µm)")
 
 
 def residual(
-    figure: Figure, field: Field, cubes: Any, snr: np.ndarray, marked: QTable, channel: int | None = None
+    canvas: Canvas, field: Field, cubes: Any, snr: np.ndarray, marked: QTable, channel: int | None = None
 ) -> None:
     """The data, the speckle model, the residual and its S/N: in one channel, or in all together.
 
@@ -129,18 +152,20 @@ def residual(
     data, microns = np.where(np.isfinite(left), data, np.nan), cubes.wavelengths[chosen]
     band = f"{microns.min():.2f}" + f" to {microns.max():.2f}" * (len(microns) > 1)
     snr = snr if channel is None else cubes.snr[channel]
-    figure.set_size_inches(12, 4.3)
-    row, light = figure.subplots(1, 4, sharey=True), {"cmap": colours("magma"), "norm": stretch(data)}
+    row, light = (
+        canvas.row((12, 4.3), 4, sharey=True),
+        {"cmap": colours(canvas.cmap or "magma"), "norm": stretch(data)},
+    )
     panels = {
         f"Data, {band} µm": (data, light),
         "Speckle model": (data - left, light),
-        "Residual": (left, {"cmap": colours("RdBu_r"), "norm": balanced(left)}),
-        "Through the matched filter": (snr, {"cmap": colours("magma"), "norm": Normalize(-2, _top(snr))}),
+        "Residual": (left, canvas.shading("RdBu_r", balanced(left))),
+        "Through the matched filter": (snr, light | {"norm": Normalize(-2, _top(snr))}),
     }
     for axes, (title, (image, style)) in zip(row, panels.items(), strict=True):
         shown = sky_image(axes, image, field, **style)
         axes.set_title(title)
-        axes.label_outer()
+        axes.set_ylabel(axes.get_ylabel() * (axes is row[0]))
         axes.locator_params(nbins=5)
         if axes is not row[0]:
             even = [float(f"{value:.1g}") for value in shown.norm.inverse(np.linspace(0.1, 0.9, 3))]
@@ -149,7 +174,7 @@ def residual(
                 "format": "%g",
             }
             label, span = "S/N" if image is snr else "The data's units", row[:2] if style is light else axes
-            bar = figure.colorbar(
+            bar = axes.figure.colorbar(
                 shown, ax=span, location="bottom", label=label, aspect=20 * np.size(span), **ticks
             )
             bar.minorticks_off()
@@ -165,25 +190,19 @@ def balanced(image: np.ndarray) -> Normalize:
 
 
 def eigenpatches(
-    figure: Figure, variances: np.ndarray, patches: np.ndarray, microns: np.ndarray, separation: int
+    canvas: Canvas, variances: np.ndarray, patches: np.ndarray, microns: np.ndarray, separation: int
 ) -> None:
     """S4's eigenvalues round one ring, and (patch, channel, radius) cuts through its first patches."""
-    figure.set_size_inches(11, 4.2)
-    grid = figure.add_gridspec(2, 1 + -(-len(patches) // 2), width_ratios=[1.6] + [1] * -(-len(patches) // 2))
-    axes = figure.add_subplot(grid[:, 0])
+    axes, *panels = canvas.row(
+        (3 + 1.6 * len(patches), 3.2), 1 + len(patches), width_ratios=[2] + [1] * len(patches)
+    )
     axes.plot(np.arange(len(variances)) + 1, variances, ".-", markersize=4)
     axes.set(
         xlabel="Component", ylabel="Eigenvalue (data's units, squared)", title=f"The ring at {separation} px"
     )
     logarithmic(axes)
-    for index, patch in enumerate(patches):
-        row, column = divmod(index, grid.ncols - 1)
-        axes = figure.add_subplot(grid[row, 1 + column])
-        axes.imshow(patch, cmap="RdBu_r", norm=balanced(patch), aspect="auto")
+    for index, (axes, patch) in enumerate(zip(panels, patches, strict=True)):
+        axes.imshow(patch, **canvas.shading("RdBu_r", balanced(patch)), aspect="auto")
         ends = sorted({0, len(microns) - 1})
-        axes.set_yticks(ends, [f"{microns[end]:.2f}" for end in ends])
-        axes.set(
-            title=f"Eigen-patch {index + 1}",
-            xlabel="Outward in the patch (px)" * row,
-            ylabel="µm" * (not column),
-        )
+        axes.set_yticks(ends, [f"{microns[end]:.2f}" * (not index) for end in ends])
+        axes.set(title=f"Eigen-patch {index + 1}", xlabel="Outward (px)", ylabel="µm" * (not index))

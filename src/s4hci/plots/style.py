@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any, NamedTuple
 
@@ -11,9 +12,11 @@ import numpy as np
 from matplotlib import patheffects, ticker
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from s4hci.errors import InputError
 from s4hci.text import STAMP
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]  # Okabe and Ito's
@@ -36,11 +39,52 @@ _STYLE: Any = {
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-class Picture(Figure):
+class NotebookFigure(Figure):
     """A figure that a notebook shows without pyplot."""
 
     def _repr_png_(self) -> bytes:
         return png(self)
+
+
+@dataclass(eq=False)
+class Canvas:
+    """Where a plot goes: a figure of its own, or a user's axes. It holds the user's colours and limits."""
+
+    figure: Any
+    given: list[Axes]
+    cmap: Any = None
+    vmin: float | None = None
+    vmax: float | None = None
+    panels: list[Axes] = field(default_factory=list)
+
+    def row(self, inches: tuple[float, float], count: int = 1, **options: Any) -> list[Axes]:
+        """Panels side by side. Where a user gave one set of axes for several, they share its room."""
+        if not self.given:
+            self.figure.set_size_inches(*inches)
+            self.panels = list(self.figure.subplots(1, count, squeeze=False, **options)[0])
+        elif len(self.given) == count:
+            self.panels = self.given
+        elif len(self.given) == 1:
+            self.given[0].set_axis_off()
+            self.panels = [self.given[0].inset_axes((n / count, 0, 0.8 / count, 1)) for n in range(count)]
+        else:
+            raise InputError(
+                f"ax has {len(self.given)} axes, and this plot has {count} panels; give as many, or one."
+            )
+        return self.panels
+
+    def shading(self, name: str, norm: Normalize) -> dict[str, Any]:
+        """The keywords of `imshow`, from these defaults."""
+        norm.vmin, norm.vmax = (
+            own if given is None else given for own, given in ((norm.vmin, self.vmin), (norm.vmax, self.vmax))
+        )
+        return {"cmap": colours(self.cmap or name), "norm": norm}
+
+    def lines(self, count: int) -> list[Any]:
+        """Colours for so many curves."""
+        return (
+            list(colours(self.cmap)(np.linspace(0.1, 0.8, count))) if self.cmap else (count * COLOURS)[:count]
+        )
 
 
 @contextmanager
@@ -61,8 +105,16 @@ def png(figure: Figure, dpi: int = 150) -> bytes:
     return buffer.getvalue()
 
 
-def colours(name: str) -> Any:
-    return mpl.colormaps[name].with_extremes(bad=BLANK)
+def pdf(figure: Figure) -> bytes:
+    """With the layout that it was last drawn in, and no date, so that a rerun gives the same file."""
+    figure.set_layout_engine("none")
+    with styled():
+        figure.savefig(buffer := BytesIO(), format="pdf", metadata={"Creator": STAMP, "CreationDate": None})
+    return buffer.getvalue()
+
+
+def colours(name: Any) -> Any:
+    return mpl.colormaps.get_cmap(name).with_extremes(bad=BLANK)
 
 
 def power(exponent: int) -> str:
@@ -91,6 +143,7 @@ class Field(NamedTuple):
     pixel_scale: float | None
     oriented: bool
     searched: np.ndarray
+    parallax: float | None = None
 
 
 def sky_image(axes: Axes, image: np.ndarray, field: Field, **style: Any) -> Any:
@@ -120,3 +173,11 @@ def place(field: Field, x: float, y: float) -> tuple[float, float]:
 
 def flux_label(relative: bool) -> str:
     return "Relative flux" if relative else "Contrast"
+
+
+def in_au(axes: Axes, parallax: float | None) -> None:
+    """A second scale, above an axis in arcseconds."""
+    if parallax:
+        axes.secondary_xaxis(
+            "top", (lambda x: x * 1000 / parallax, lambda au: au * parallax / 1000), xlabel="au"
+        )

@@ -34,6 +34,8 @@ class Scene:
         searched: (y, x) on the sky: where a peak can be a companion.
         added: Sources that count as part of the data. They stand apart so that no copy is needed.
         held_out: Sources of which much may be left in the data. A model that can should not learn from them.
+        extended: (channel, y, x) on the sky: light, such as a disk's, that counts as taken out of the data.
+        extended_error: (y, x): the contrast of a point source that the error of that light could mimic.
         references: Other stars, with the same frames, centre and channels.
         scale: The power of two by which the data and the PSF were multiplied, to keep their squares within
             float32. It is 1 for data in everyday units, and never changes a contrast.
@@ -55,11 +57,20 @@ class Scene:
     unsaturated: np.ndarray | None = None
     sector: Any = True
     detector: Any = True
+    extended: np.ndarray | None = None
+    extended_error: Any = 0.0
     findings: tuple[Finding, ...] = ()
     memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def plus(self, sources: Iterable[Source], held_out: Iterable[Source] = ()) -> "Scene":
-        scene = replace(self, added=(*self.added, *sources), held_out=(*self.held_out, *held_out))
+        return self._alike(added=(*self.added, *sources), held_out=(*self.held_out, *held_out))
+
+    def less(self, extended: np.ndarray | None, error: Any = 0.0) -> "Scene":
+        """With this extended light taken out, in place of any other."""
+        return self._alike(extended=extended, extended_error=error)
+
+    def _alike(self, **changes: Any) -> "Scene":
+        scene = replace(self, **changes)
         object.__setattr__(scene, "memo", self.memo)
         return scene
 
@@ -91,7 +102,7 @@ class Scene:
     def only(self, sources: Iterable[Source]) -> "Scene":
         """These sources, without the star."""
         dark = self.obs.replace(data=np.broadcast_to(np.float32(0), self.obs.data.shape))
-        return replace(self, obs=dark, added=tuple(sources))
+        return replace(self, obs=dark, added=tuple(sources), extended=None)
 
     def light(self, sources: Sequence[Source], index: int) -> Array:
         """(channel, y, x) on the device: what these sources add to one exposure."""
@@ -100,14 +111,24 @@ class Scene:
         add_light(cube, self.obs, index, sources)
         return cube if self.unsaturated is None else cube * to_device(self.unsaturated)
 
+    def extended_light(self, angle: float) -> Array:
+        """(channel, y, x) on the device: `extended`, on the detector at this angle of the field."""
+        obs = self.obs
+        turn = rotation(obs.data.shape, obs.center, angle if obs.mirror else -angle, obs.mirror)
+        cube = turn(to_device(self.extended))
+        return cube if self.unsaturated is None else cube * to_device(self.unsaturated)
+
     def exposure(self, index: int) -> np.ndarray:
-        """(channel, y, x): a copy of one exposure, with the added sources."""
+        """(channel, y, x): a copy of one exposure, with the added sources and without the extended light."""
         cube = self.obs.data[index]
-        return cube + to_host(self.light(self.added, index)) if self.added else cube.copy()
+        cube = cube + to_host(self.light(self.added, index)) if self.added else cube.copy()
+        return (
+            cube if self.extended is None else cube - to_host(self.extended_light(self.obs.rotations[index]))
+        )
 
     def data(self) -> np.ndarray:
-        """(exposure, channel, y, x), with the added sources."""
-        if not self.added:
+        """(exposure, channel, y, x), likewise."""
+        if not self.added and self.extended is None:
             return self.obs.data
         data = np.empty(self.obs.data.shape, "f4")
         for index in range(len(data)):

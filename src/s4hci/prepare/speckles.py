@@ -51,7 +51,11 @@ def lone_source(cube: np.ndarray) -> np.ndarray | None:
     image = smooth_fill(cube, np.isnan(cube)).sum(0, float)
     image = ndimage.median_filter(image - np.median(image), 3).clip(0) ** 2
     y, x = np.unravel_index(image.argmax(), image.shape)
-    return np.array([x, y]) if image[max(y - 4, 0) : y + 5, max(x - 4, 0) : x + 5].sum() > 0.6 * image.sum() else None
+    return (
+        np.array([x, y])
+        if image[max(y - 4, 0) : y + 5, max(x - 4, 0) : x + 5].sum() > 0.6 * image.sum()
+        else None
+    )
 
 
 def envelope(cube: np.ndarray) -> np.ndarray:

@@ -17,13 +17,26 @@ from s4hci.results.detection import Detection
 from s4hci.results.facts import Fact
 from s4hci.results.limits import Limits
 from s4hci.results.measurement import Measurement
+from s4hci.results.picture import Picture
 from s4hci.results.result import Result
 from s4hci.text import FORMAT, FORMATS
 
 ARCHIVE = "result.npz"
 _TYPES = {
     kind.__name__: kind
-    for kind in (Result, Detection, Limits, Measurement, Vetting, Check, Cubes, Quality, Fact, Finding)
+    for kind in (
+        Result,
+        Detection,
+        Limits,
+        Measurement,
+        Vetting,
+        Check,
+        Cubes,
+        Quality,
+        Fact,
+        Finding,
+        Picture,
+    )
 }
 
 
@@ -36,7 +49,7 @@ def write_archive(result: Result | Detection, path: Path) -> None:
 
     def encoded(value: Any) -> Any:
         if is_dataclass(value):
-            names = [field.name for field in fields(value) if field.name != "search"]
+            names = [field.name for field in fields(value) if field.name not in ("search", "sky")]
             return {type(value).__name__: {name: encoded(getattr(value, name)) for name in names}}
         if isinstance(value, QTable):  # ECSV for what describes the columns; arrays keep their text exact
             value[:0].write(header := StringIO(), format="ascii.ecsv")

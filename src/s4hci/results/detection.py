@@ -77,16 +77,16 @@ class Detection:
             self.center, self.fwhm, self.pixel_scale, self.oriented, np.isfinite(self.significance)
         )
 
-        def significance(figure: Any) -> None:
+        def significance(canvas: Any) -> None:
             marked = self.candidates[: max(len(self.detections), FEWEST)]
-            maps.significance(figure, grid, self.significance, marked, self.threshold, self.name)
+            maps.significance(canvas, grid, self.significance, marked, self.threshold, self.name)
 
-        def residual(figure: Any, channel: int | None = None, cubes: Cubes | None = None) -> None:
+        def residual(canvas: Any, channel: int | None = None, cubes: Cubes | None = None) -> None:
             with using():
                 cubes = cubes or Cubes.of(self._search("residual"))
-            maps.residual(figure, grid, cubes, self.snr, self.detections, channel)
+            maps.residual(canvas, grid, cubes, self.snr, self.detections, channel)
 
-        def eigenpatches(figure: Any, separation: float | None = None, count: int = 6) -> None:
+        def eigenpatches(canvas: Any, separation: float | None = None, count: int = 6) -> None:
             search = self._search("eigenpatches")
             if not self.has_eigenpatches:
                 raise InputError(f"{self.method} has no eigen-patches; detect with method=s4hci.S4().")
@@ -97,7 +97,7 @@ class Detection:
             with using():
                 variances, patches = search.fit.filter.eigenpatches(ring)
             cuts = patches[: max(count, 1), :, :, patches.shape[3] // 2]
-            maps.eigenpatches(figure, variances / scene.scale**2, cuts, scene.obs.wavelengths, ring)
+            maps.eigenpatches(canvas, variances / scene.scale**2, cuts, scene.obs.wavelengths, ring)
 
         return draw(
             {"significance": significance, "residual": residual, "eigenpatches": eigenpatches},

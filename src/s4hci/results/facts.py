@@ -46,6 +46,7 @@ def facts(obs: Observation) -> list[Fact]:
         "north_error": _span(obs.north_error, "°"),
         "distortion": obs.distortion is not None and str(obs.distortion.round(4).tolist()),
         "star_flux": _span(obs.star_flux, "of the PSF"),
+        "janskys": _span(obs.janskys, "Jy for a value of 1"),
         "psf_flux": _span(obs.psf_flux, "Jy"),
         "coordinates": obs.coordinates and "{:.5f}°, {:+.5f}°".format(*obs.coordinates),
         "references": ", ".join(star.name or "unnamed" for star in obs.references),

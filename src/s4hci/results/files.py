@@ -11,6 +11,7 @@ from astropy.table import QTable
 from s4hci import __version__
 from s4hci.inference.cubes import Cubes
 from s4hci.results.detection import Detection
+from s4hci.results.headers import account, card, on_the_sky
 from s4hci.text import FORMAT, printable
 
 
@@ -44,12 +45,7 @@ def images(
     maps: dict[str, tuple[np.ndarray, str]], found: Detection, notes: Iterable[str] = ()
 ) -> fits.HDUList:
     """Maps or stacks of maps by name, each with a line on what it holds. The first is the primary HDU."""
-    hdus = fits.HDUList()
-    for name, (image, meaning) in maps.items():
-        hdu = (fits.ImageHDU if hdus else fits.PrimaryHDU)(np.asarray(image, "f4"))
-        hdu.header["EXTNAME"], hdu.header["CONTENT"] = name, _card(meaning)
-        hdu.header.update(_coordinates(found))
-        hdus.append(hdu)
+    hdus = on_the_sky(maps, found)
     hdus[0].header.extend(_account(found, notes))
     return hdus
 
@@ -74,41 +70,17 @@ def write_cubes(cubes: Cubes, found: Detection, path: Path) -> None:
     hdus.writeto(path)
 
 
-def _coordinates(found: Detection) -> dict[str, Any]:
-    """Offsets from the star. Its place on the sky is not known, so the axes are linear and not celestial."""
-    step, unit = (found.pixel_scale, "mas") if found.pixel_scale else (1.0, "pixel")
-    axes = (
-        [("RAOFFSET", -step, "East of the star"), ("DEOFFSET", step, "North of the star")]
-        if found.oriented
-        else [("XOFFSET", step, "along the detector's x"), ("YOFFSET", step, "along the detector's y")]
-    )
-    cards: dict[str, Any] = {}
-    for n, ((kind, delta, meaning), star) in enumerate(zip(axes, found.center, strict=True), 1):
-        cards |= {f"CTYPE{n}": (kind, meaning), f"CUNIT{n}": unit, f"CRPIX{n}": (star + 1, "the star")}
-        cards |= {f"CRVAL{n}": 0.0, f"CDELT{n}": delta}
-    return cards
-
-
 def _account(found: Detection, notes: Iterable[str]) -> fits.Header:
-    facts, header = stamp(found, notes), fits.Header()
-    header["CREATOR"] = f"s4hci {__version__}"
-    header["S4FORMAT"] = (FORMAT, "format of this s4hci result")
-    header["LONGSTRN"] = ("OGIP 1.0", "long text goes on in CONTINUE cards")
-    for key, name in {"OBJECT": "star", "METHOD": "method", "ANGLES": "angles", "FLUXES": "fluxes"}.items():
-        header[key] = _card(facts[name])
+    facts = stamp(found, notes)
+    header = account(found.name, facts["notes"])
+    for key, name in {"METHOD": "method", "ANGLES": "angles", "FLUXES": "fluxes"}.items():
+        header[key] = card(facts[name])
     header["PSFCENTX"], header["PSFCENTY"] = ((float(at), "the star, from 0") for at in found.center)
     header["FWHM"] = (found.fwhm, "pixels in a resolution element")
     if np.isfinite(found.threshold):
         header["THRESHLD"] = (found.threshold, "significance from which a peak is a detection")
     for number, name in enumerate(found.templates, 1):
-        header[f"TEMPL{number}"] = _card(name)
-    for note in facts["notes"]:
-        header.add_comment(_card(note))
+        header[f"TEMPL{number}"] = card(name)
     for name, source in found.provenance.items():
-        header.add_history(_card(f"{name}: {source}"))
+        header.add_history(card(f"{name}: {source}"))
     return header
-
-
-def _card(text: str) -> str:
-    """FITS allows only printable ASCII."""
-    return printable(text).encode("ascii", "backslashreplace").decode()

@@ -94,7 +94,7 @@ class Limits:
 
         axis = curves.Axis(self.separations, self.mask_radius, self.pixel_scale, self.relative)
 
-        def completeness(figure: Any, template: str | None = None) -> None:
+        def completeness(canvas: Any, template: str | None = None) -> None:
             template = self.templates[0] if template is None else template
             if template not in self.templates:
                 raise InputError(f"The template {template!r} was not searched; give one of {self.templates}.")
@@ -102,7 +102,7 @@ class Limits:
                 self.completeness[self.templates.index(template)],
                 self.curve[self.curve["template"] == template],
             )
-            curves.completeness(figure, axis, curve, self.contrasts, shares, self.false_alarm_probability)
+            curves.completeness(canvas, axis, curve, self.contrasts, shares, self.false_alarm_probability)
 
         kinds: dict[str, Any] = {
             "limits": partial(curves.limits, axis=axis, curve=self.curve),

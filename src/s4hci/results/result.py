@@ -14,6 +14,7 @@ from s4hci.results.detection import Detection
 from s4hci.results.facts import Fact
 from s4hci.results.limits import Limits
 from s4hci.results.measurement import Measurement
+from s4hci.results.picture import Picture
 from s4hci.results.text import verdict
 
 
@@ -31,6 +32,7 @@ class Result:
     warnings: What puts the statistics in doubt, such as extended light.
     settings: The text of `settings.toml`.
     version: Of the s4hci that made it.
+    picture: The sky with the star removed, if the search found extended light.
     """
 
     detection: Detection
@@ -44,6 +46,7 @@ class Result:
     warnings: tuple[str, ...]
     settings: str
     version: str
+    picture: Picture | None = None
 
     @property
     def candidates(self) -> QTable:
@@ -83,7 +86,7 @@ class Result:
             found.template_snr[0][clear],
             found.templates[0],
         )
-        return draw({kind: lambda figure: curves.quality(figure, *values)}, **options)
+        return draw({kind: lambda canvas: curves.quality(canvas, *values)}, **options)
 
     def __repr__(self) -> str:
         return f"<Result: {verdict(self.detection).lower()}>"

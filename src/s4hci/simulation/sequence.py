@@ -1,12 +1,11 @@
 """A star and its companions, through the atmosphere and the instrument, exposure by exposure."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from s4hci.companion import Companion, Source
+from s4hci.companion import Source, add_extended, sorted_light
 from s4hci.companion.templates import planck
 from s4hci.compute import each, free_memory, using
 from s4hci.errors import InputError
@@ -24,21 +23,20 @@ SIGNS = np.array([1, -1], "f4")[:, None, None, None]  # an exposure is two insta
 
 
 def simulate(
-    preset: str | Preset = "p1640", seed: int = 0, companions: Iterable[Companion] = (), **overrides: Any
+    preset: str | Preset = "p1640", seed: int = 0, companions: Any = (), **overrides: Any
 ) -> Observation:
     """A simulated sequence of one star.
 
     Args:
         preset: "p1640", "gpi", "sphere", "charis", "jwst", or a `Preset`.
         seed: Chooses the speckles, the weather and the noise, none of which depend on the companions.
-        companions: Point sources, which pass through the same optics as the star.
+        companions: Point sources, which pass through the same optics as the star. A `Disk` or an image is
+            added as `inject` adds it, without noise of its own.
         overrides: Any field of `Preset`, or `channels` for that many over the preset's band.
     """
     settings = choose(preset, overrides)
     check("seed", seed, int)
-    companions = [companions] if isinstance(companions, Companion) else list(companions)
-    if not all(isinstance(companion, Companion) for companion in companions):
-        raise InputError(f"companions is {companions!r}; give a list of s4hci.Companion.")
+    companions, extended = sorted_light(companions)
     shape = (settings.exposures, len(settings.wavelengths), settings.size, settings.size)
     if (need := _bytes_needed(settings)) > free_memory():
         raise InputError(
@@ -55,6 +53,8 @@ def simulate(
             data[exposure] = night.expose(exposure, sources)
 
         each(fill, range(settings.exposures), "Simulating")
+        for light in extended:
+            add_extended(data, obs, light)
     if not settings.dithers:
         return obs.replace(data=data)
     other = replace(settings, exposures=settings.dithers, pointing=settings.dither, rotation=0, dithers=0)

@@ -11,7 +11,7 @@ from astropy.table import QTable
 
 from s4hci import __version__
 from s4hci.inference.false_alarms import DETECTION_LEVEL
-from s4hci.plots.style import Picture, colours, logarithmic, png, styled
+from s4hci.plots.style import NotebookFigure, colours, logarithmic, png, styled
 from s4hci.report.page import render
 from s4hci.results.files import write_ecsv
 from s4hci.results.folder import Folder
@@ -128,7 +128,7 @@ def _picture(table: QTable) -> bytes:
     contrasts = np.unique(table["contrast"])
     shares = 100 * np.reshape(table["completeness"], (len(separations), -1)).T
     with styled():
-        figure = Picture((5.6, 4.0), layout="constrained")
+        figure = NotebookFigure((5.6, 4.0), layout="constrained")
         axes = figure.subplots()
         mesh = axes.pcolormesh(separations, contrasts, shares, cmap=colours("Blues"), vmin=0, vmax=100)
         bar = figure.colorbar(mesh, label="Mean completeness (%)", pad=0.02, aspect=28)

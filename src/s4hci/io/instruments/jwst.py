@@ -88,7 +88,7 @@ def describe(draft: Draft) -> None:
     _center(draft)
     draft.offer("wavelengths", jwst_optics.pivot(draft.first.text("FILTER")), "the filter's pivot")
     if draft.first.text("BUNIT") == "MJy/sr" and draft.first.number("PIXAR_SR") > 0:
-        draft.janskys = 1e6 * draft.first.number("PIXAR_SR")
+        draft.offer("janskys", 1e6 * draft.first.number("PIXAR_SR"), "BUNIT and PIXAR_SR")
     _optics(draft)
 
 
@@ -172,9 +172,12 @@ def _optics(draft: Draft) -> None:
     if "psf" not in draft.values:
         psf, source, error = optics.psf(first.text("FILTER"), microns, scale)
         draft.offer(
-            "psf", psf / (draft.janskys or 1), source, f"The PSF is {source}; fluxes are good to {error:.0%}."
+            "psf",
+            psf / draft.values.get("janskys", 1),
+            source,
+            f"The PSF is {source}; fluxes are good to {error:.0%}.",
         )
-        draft.offer("psf_flux", draft.janskys and 1.0, "the model's normalisation")
+        draft.offer("psf_flux", 1.0 if "janskys" in draft.values else None, "the model's normalisation")
         draft.offer("flux_error", error, source)
     draft.offer("relative", True, "no file holds the star's flux")
 

@@ -31,7 +31,7 @@ def masked_data(scene: Scene) -> Array:
     """The data on the device, NaN where masked."""
     data, mask = scene.data(), scene.obs.mask
     if mask is not None:
-        data = data if scene.added else data.copy()  # with sources they are a copy already
+        data = data.copy() if data is scene.obs.data else data  # with sources they are a copy already
         np.copyto(data, np.nan, where=mask)
     return to_device(data)
 

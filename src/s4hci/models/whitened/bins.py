@@ -31,7 +31,7 @@ class Bins:
         width = max(int(min(SMEAR * scene.fwhm / scene.separations[1], WIDEST) / step), 1)
         count = max(-(-channels // width), FEWEST)
         if not wanted or count >= channels:
-            return cls(replace(scene, added=(), held_out=()), np.eye(channels))
+            return cls(replace(scene, added=(), held_out=(), extended=None), np.eye(channels))
         members = np.arange(channels) * count // channels == np.arange(count)[:, None]
         binned, shares = _add_channels(scene, members)
         others = tuple(cls(*_add_channels(other, members)).of_sources(other) for other in scene.references)
@@ -39,7 +39,16 @@ class Bins:
 
     def of_sources(self, scene: Scene) -> Scene:
         """The binned scene, with the sources that were added to this unbinned one."""
-        return self.scene.plus(self.binned(scene.added), scene.held_out)
+        extended = None if scene.extended is None else self.added(scene.extended)
+        return self.scene.plus(self.binned(scene.added), scene.held_out).less(extended)
+
+    def added(self, images: np.ndarray) -> np.ndarray:
+        """(channel, y, x) to (bin, y, x), as the data were."""
+        return np.tensordot((self.shares > 0).astype("f4"), images.astype("f4"), 1)
+
+    def repeated(self, maps: np.ndarray) -> np.ndarray:
+        """The transpose of that."""
+        return maps[self.shares.argmax(0)] * self.shares.any(0)[:, None, None]
 
     def binned(self, sources: Iterable[Source]) -> list[Source]:
         return [replace(source, contrast=self.shares @ source.contrast) for source in sources]
@@ -81,4 +90,6 @@ def _add_channels(scene: Scene, members: np.ndarray) -> tuple[Scene, np.ndarray]
         spot_ratio=None,
         star_spectrum=None,
     )
-    return replace(scene, obs=binned, resolution=shares @ scene.resolution, added=(), held_out=()), shares
+    return replace(
+        scene, obs=binned, resolution=shares @ scene.resolution, added=(), held_out=(), extended=None
+    ), shares

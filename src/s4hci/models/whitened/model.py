@@ -9,7 +9,7 @@ import numpy as np
 from array_api_compat import array_namespace, is_numpy_array
 
 from s4hci.companion import DEFAULT_BANK, Source
-from s4hci.compute import Array, current, each, to_host, using
+from s4hci.compute import Array, current, each, to_device, to_host, using
 from s4hci.models.protocol import Size, Terms, grouping
 from s4hci.models.whitened.bins import Bins
 from s4hci.models.whitened.frame import REACH, SAMPLING
@@ -57,8 +57,8 @@ class WhitenedS4:
 
         zones, sums = map(list, zip(*each(in_zone, plan.zones, "Whitening the speckles"), strict=True))
         scores = bins.spread(matcher.scores(plan.from_zones([values[:, :, 0, :] for values in sums])))
-        backward = [current().xp.asarray(values[:, :, 1, :], copy=True) for values in sums]
-        return WhitenedFilter(scene, bins, plan, matcher, zones, sums, backward, scores)
+        totals = [current().xp.asarray(values[:, :, :2, :], copy=True) for values in sums]
+        return WhitenedFilter(scene, bins, plan, matcher, zones, sums, totals, scores)
 
 
 def _on_its_device(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,7 +79,7 @@ class WhitenedFilter:
     scene: In the `bins`.
     zones: The inverse covariance in each.
     sums: Of each zone's weighted residuals, until `terms` has been made of them.
-    backward: The same, for a sky that turns the other way.
+    totals: The first two of those, which are kept: over all stacks, and with the sky turning the other way.
     """
 
     scene: Scene
@@ -88,7 +88,7 @@ class WhitenedFilter:
     matcher: Matcher
     zones: list[Whitening]
     sums: list[Array]
-    backward: list[Array]
+    totals: list[Array]
     scores: np.ndarray
     notes: tuple[str, ...] = ()
 
@@ -119,7 +119,25 @@ class WhitenedFilter:
 
     @_on_its_device
     def counter_rotating(self) -> np.ndarray:
-        return self.bins.spread(self.matcher.scores(self.plan.from_zones(self.backward)))
+        return self.bins.spread(
+            self.matcher.scores(self.plan.from_zones([z[:, :, 1, :] for z in self.totals]))
+        )
+
+    @_on_its_device
+    def gradient(self) -> np.ndarray:
+        return self._unmatched([total[:, :, 0, :] for total in self.totals])
+
+    @_on_its_device
+    def curvature(self, images: np.ndarray) -> np.ndarray:
+        matcher, images = self.matcher, to_device(self.bins.added(images))
+        sky = matcher.back.T(matcher.mirror(images) if matcher.mirror else images)
+        sky = current().xp.permute_dims(sky, (1, 2, 0))
+        return self._unmatched(
+            each(lambda zone: zone.sums(zone.weighted(zone.of_sky(sky)) * zone.slope)[:, :, 0, :], self.zones)
+        )
+
+    def _unmatched(self, sums: list[Array]) -> np.ndarray:
+        return self.bins.repeated(self.matcher.on_sky(self.matcher.back(self.plan.from_zones(sums))))
 
     @_on_its_device
     def alternating(self) -> np.ndarray | None:

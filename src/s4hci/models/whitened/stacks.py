@@ -38,6 +38,8 @@ class Stack:
         """
         xp, obs, sources = current().xp, scene.obs, scene.added
         light = self.light(scene, sources) if sources else 0.0
+        if scene.extended is not None:
+            light = light - scene.extended_light(self.angle)
         if law and sources:
             law = NoiseLaw(xp.maximum(law.floor, -ABOVE_SOURCES * light))
         total, weight = xp.zeros(obs.data.shape[1:], dtype=xp.float32), 0.0

@@ -13,7 +13,7 @@ from s4hci.models.whitened.covariance import Precision
 from s4hci.models.whitened.noise import NoiseLaw
 from s4hci.models.whitened.plan import Plan
 from s4hci.models.whitened.spectral import Flow, times
-from s4hci.models.whitened.zone import Zone, turned_sums
+from s4hci.models.whitened.zone import Zone, turned_copies, turned_sums
 from s4hci.prepare.scene import Scene
 
 STEADINESS = (0.5, 0.7)  # lambda/D: the finest changes of a place count, and are averaged over the second
@@ -59,6 +59,13 @@ class Whitening:
         """The coefficients of a little more light, as (y, x, stack, channel) in the speckle frame."""
         values = self.sampled(light)
         values = self._with_references(self.zone.infill(values) if self.zone.infill else values)
+        return self.zone.analyse(self.flow(values) if self.flow else values)
+
+    def of_sky(self, sky: Array) -> Array:
+        """The same for light that turns with the field, as (y, x, channel). Gaps stay empty, for symmetry."""
+        values = turned_copies(self.zone.sampler.leading(sky), self.plan.angles, np.sqrt(self.plan.weights))
+        values *= self.slope
+        values = self._with_references(values)
         return self.zone.analyse(self.flow(values) if self.flow else values)
 
     def sampled(self, light: Array) -> Array:

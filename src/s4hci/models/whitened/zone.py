@@ -20,6 +20,7 @@ from s4hci.models.whitened.spectral import Infill
 WIDTH = 0.3  # of its radius: a zone's half-width
 WIDTH_LIMITS = (1.0, 5.0)  # lambda/D
 BAND = 1 / 6  # cycles per lambda/D
+HALO = 0.08  # anything smoother is left out: the wind draws such a halo, and it turns with the sky
 FAINT = 0.7  # beyond this a companion has too little light for finer cells to pay
 
 
@@ -142,6 +143,16 @@ def turned_sums(values: Array, angles: np.ndarray, weights: np.ndarray) -> Array
     return xp.fft.irfft(waves, n=count, axis=1, norm="ortho")
 
 
+def turned_copies(values: Array, angles: np.ndarray, weights: np.ndarray) -> Array:
+    """The transpose of one such sum: (radius, angle, channel) on the sky, as each stack sees it."""
+    xp, count = array_namespace(values), values.shape[1]
+    phases = weights * np.exp(1j * np.multiply.outer(np.arange(count // 2 + 1), np.radians(angles)))
+    waves = (
+        xp.fft.rfft(values, axis=1, norm="ortho")[:, :, None, :] * xp.asarray(phases.astype("c8"))[..., None]
+    )
+    return xp.fft.irfft(waves, n=count, axis=1, norm="ortho")
+
+
 def _partition(radii: int, angles: int, middle: float, sampling: float) -> tuple[Cells, np.ndarray]:
     """Cells by spatial frequency, by direction, and by symmetry through the star.
 
@@ -155,7 +166,9 @@ def _partition(radii: int, angles: int, middle: float, sampling: float) -> tuple
     bands = (frequency / BAND).astype(int)
     labels = 4 * bands + (2 * (radial > tangential) + turns % 2) * (frequency < FAINT)
     # The wave with no turns is each ring's mean, which has been taken off.
-    used = np.tile(((frequency < sampling / 2) & (turns > 0) & (2 * turns < angles)).ravel(), 2)
+    used = np.tile(
+        ((frequency < sampling / 2) & (frequency > HALO) & (turns > 0) & (2 * turns < angles)).ravel(), 2
+    )
     labels = np.tile(labels.ravel(), 2)
     order = np.flatnonzero(used)[np.argsort(labels[used], kind="stable")]
     names, counts = np.unique(labels[order], return_counts=True)
