@@ -14,16 +14,18 @@ TREES = {
     for path in sorted(ROOT.rglob("*.py"))
     if path != ROOT / "__init__.py"
 }
+STUB = ast.parse((ROOT / "__init__.pyi").read_text())
+HOMES = {node.names[0].name: node.module for node in STUB.body if getattr(node, "module", None)}
 # Each imports only from those before it, and the two of a pair not from each other.
 LAYERS = (
-    "errors text, compute, observation, geometry, companion, prepare, io, models, inference, plots, results, "
+    "errors text, compute, observation star, geometry, companion, prepare, io, models, inference, plots, results, "
     "report measure, pipeline simulation, surveys, cli, __main__"
 )
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS.split(",")) for name in layer.split()}
 LAZY = {"centring": "prepare"}  # the one method that imports a later layer, when it is called
 FORBIDDEN = {"prepare": {"models"}, "io": {"models"}, "plots": {"inference"}}
 FITTING = {"Fit", "fit_sources", "search", "vet", "measure_spectra"}
-MODELS = {name for name, home in s4hci._HOMES.items() if home.startswith("models.")}
+MODELS = {name for name, home in HOMES.items() if home.startswith("models.")}
 
 
 def package(module):
@@ -48,7 +50,7 @@ def imports(node, function=None):
         names = [str(getattr(node.args[0], "value", "s4hci.__main__"))]  # a computed name could be anything
     for name in (name.removeprefix("s4hci.") for name in names if name.startswith("s4hci.")):
         if name != "__version__":
-            yield f"{s4hci._HOMES[name]}.{name}" if name in s4hci._HOMES else name, function
+            yield f"{HOMES[name]}.{name}" if name in HOMES else name, function
     for child in ast.iter_child_nodes(node):
         yield from imports(child, node.name if isinstance(node, ast.FunctionDef) else function)
 
@@ -77,7 +79,7 @@ def private_names(module, tree):
 
 def named_models(module, tree):
     if package(module) == "inference":
-        homes = tuple(f"{s4hci._HOMES[model]}." for model in MODELS)
+        homes = tuple(f"{HOMES[model]}." for model in MODELS)
         yield from (name for name, _ in imports(tree) if f"{name}.".startswith(homes))
         for node in ast.walk(tree):
             yield from MODELS & {str(getattr(node, field, "")) for field in ("id", "attr", "value")}

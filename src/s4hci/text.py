@@ -1,5 +1,6 @@
 """The stamp on every file, and text that is safe to show."""
 
+import math
 from typing import Any
 
 from s4hci import __version__
@@ -16,3 +17,23 @@ def printable(text: Any) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count or 'no'} {noun}{'s' * (count != 1)}"
+
+
+def power(exponent: int) -> str:
+    return "10" + str(exponent).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+
+
+def scientific(value: float) -> str:
+    mantissa, _, exponent = f"{value:.1e}".partition("e")
+    return f"{mantissa} × {power(int(exponent))}" if exponent else "unknown"
+
+
+def with_error(value: float, error: float, exponent: bool = False) -> str:
+    """Rounded to the error, which keeps two digits if it starts with 1 or 2, and else one."""
+    if not (math.isfinite(value) and 0 < error < math.inf):
+        return scientific(value) if exponent else f"{value:.4g}"
+    if exponent:
+        shift = math.floor(math.log10(max(abs(value), error)))
+        return f"({with_error(value / 10**shift, error / 10**shift)}) × {power(shift)}"
+    places = -math.floor(math.log10(error / 2.95))
+    return " ± ".join(f"{round(number, places):.{max(places, 0)}f}" for number in (value, error))

@@ -12,16 +12,18 @@ from typing import Annotated
 import typer
 
 from s4hci import __version__
+from s4hci.cli.combine import combine
 from s4hci.cli.command import command
 from s4hci.cli.demo import demo
 from s4hci.cli.detect import detect
 from s4hci.cli.image import image
 from s4hci.cli.inspect import inspect
+from s4hci.cli.recover import recover
 from s4hci.cli.run import run
 from s4hci.cli.simulate import simulate
 from s4hci.cli.survey import survey
 
-COMMANDS = (run, survey, inspect, detect, image, simulate, demo)
+COMMANDS = (run, survey, inspect, detect, image, combine, recover, simulate, demo)
 
 app = typer.Typer(
     add_completion=False,
@@ -45,7 +47,7 @@ def _s4hci(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find and measure faint planets in coronagraphic integral-field cubes."""
+    """Find and measure faint planets in coronagraphic images and integral-field cubes."""
 
 
 def main() -> None:

@@ -34,6 +34,10 @@ Reference = Annotated[
 Separations = Annotated[
     tuple[str, str] | None, _search("Where to search: pixels, or as 200mas 1.2arcsec.", "MIN MAX")
 ]
+Host = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The star's parallax, age and so on, as TOML.")
+]
+Grid = Annotated[Path | None, typer.Option(metavar="FILE|DIR", help="An evolutionary model, for masses.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace what s4hci wrote there before. Other files are kept.")
 ]
@@ -127,6 +131,10 @@ class Searching:
     sector: Annotated[
         tuple[float, float] | None, _search("Position angles to search, in degrees through East.", "FROM TO")
     ] = None
+    near: Annotated[
+        tuple[str, float, str] | None,
+        _search("Where a known planet should be: only that region counts.", "SEP PA RADIUS"),
+    ] = None
     reference: Reference = None
 
     bin_channels: Annotated[Flag, _model("whitened: add up fine channels, to save time.")] = None
@@ -143,11 +151,14 @@ class Searching:
 
     def keywords(self) -> dict[str, Any]:
         """Those of `run`; None for what was not given."""
+        from s4hci.companion import Region
         from s4hci.pipeline.settings import method_named
 
         values = asdict(self)
         name, templates = values.pop("method"), values.pop("template") or []
-        separations, sector, references = map(values.pop, ("separations", "sector", "reference"))
+        separations, sector, near, references = map(
+            values.pop, ("separations", "sector", "near", "reference")
+        )
         values["references"] = values.pop("reference_frames")
         settings = {setting: value for setting, value in values.items() if value is not None}
         spectra = [
@@ -158,6 +169,11 @@ class Searching:
             "templates": spectra or None,
             "separations": separations and tuple(length("--separations", text) for text in separations),
             "sector": sector,
+            **(
+                {"near": Region(length("--near", near[0]), near[1], length("--near", near[2]))}
+                if near
+                else {}
+            ),
             "references": tuple(references) if references else None,
         }
 

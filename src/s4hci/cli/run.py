@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from s4hci.cli import terminal
-from s4hci.cli.options import FILES, Machine, Output, Overwrite, Reading, Searching
-from s4hci.results.text import ONE_EPOCH, depths
+from s4hci.cli.options import FILES, Grid, Host, Machine, Output, Overwrite, Reading, Searching
+from s4hci.results.text import ONE_EPOCH, depths, flux_name, quantities
 
 
 def run(
@@ -21,6 +21,8 @@ def run(
             metavar="FILE", help="Repeat the run that wrote this settings.toml; options override it."
         ),
     ] = None,
+    star: Host = None,
+    grid: Grid = None,
     searching: Searching,
     reading: Reading,
     machine: Machine,
@@ -28,7 +30,7 @@ def run(
     """Do the whole job for one star: detect, measure, set limits, and write a report."""
     import s4hci
 
-    keywords = searching.keywords() | reading.keywords() | machine.keywords()
+    keywords = searching.keywords() | reading.keywords() | machine.keywords() | {"star": star, "grid": grid}
     with terminal.progress_bar() as progress:
         result = s4hci.run(
             files or None, output, settings=settings, overwrite=overwrite, progress=progress, **keywords
@@ -38,10 +40,13 @@ def run(
 
 
 def show(result: Any) -> None:
-    terminal.peaks(result.detection)
+    terminal.peaks(result.detection, result.measurements)
+    for index in range(len(result.measurements)):
+        if more := list(quantities(result.detection, index, result.measurements).items())[3:]:
+            terminal.say(f"Source {index + 1}: {', '.join(f'{name} {value}' for name, value in more)}")
     terminal.say()
-    flux = "relative flux" if result.limits.relative else "contrast"
-    stated = ", ".join(f"{contrast:.1e} at {separation}" for separation, contrast in depths(result.limits))
+    flux = flux_name(result.limits, result.limits.curve)
+    stated = ", ".join(f"{contrast} at {separation}" for separation, contrast in depths(result.limits))
     terminal.say(f"5 sigma {flux} ({result.limits.templates[0]}): {stated or 'none can be stated'}")
     doubts = [
         f"Source {rank} is doubtful. {check.question} {check.evidence}"

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from s4hci.cli import terminal
-from s4hci.cli.options import Machine, Output, Reading, Searching
+from s4hci.cli.options import Grid, Machine, Output, Reading, Searching
 from s4hci.results.text import ONE_EPOCH
 from s4hci.text import counted, printable
 
@@ -28,6 +28,10 @@ def survey(
     settings: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A settings.toml for every star; options override it.")
     ] = None,
+    star: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="A row for each star: name, parallax, age and so on.")
+    ] = None,
+    grid: Grid = None,
     searching: Searching,
     reading: Reading,
     scheduler: Annotated[
@@ -42,7 +46,7 @@ def survey(
     import s4hci
     from s4hci.surveys.survey import WAITING
 
-    keywords = searching.keywords() | reading.keywords() | machine.keywords()
+    keywords = searching.keywords() | reading.keywords() | machine.keywords() | {"star": star, "grid": grid}
     keywords |= {"scheduler": scheduler, "workers": workers, "settings": settings, "overwrite": overwrite}
     with terminal.progress_bar() as bar:
 
@@ -54,8 +58,8 @@ def survey(
         outcome = s4hci.survey(stars, output, progress=progress, finished=_announce, **keywords)
     _show(outcome)
     terminal.say(f"The report is {output / 'report.html'}")
-    for star in outcome.broken:
-        for line in (*star.trace.splitlines(), f"Error: {star.name} is broken. {star.error}"):
+    for one in outcome.broken:
+        for line in (*one.trace.splitlines(), f"Error: {one.name} is broken. {one.error}"):
             typer.echo(printable(line), err=True)
     if outcome.broken:
         raise typer.Exit(BROKEN_STAR)

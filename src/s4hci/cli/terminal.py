@@ -1,17 +1,30 @@
 """Printing. All text goes out as it is: nothing in it is markup."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from s4hci.results.text import peak_rows, verdict
+from s4hci.results.text import flux_name, measured, peak_rows, verdict
 from s4hci.text import printable
 
 
 def say(text: str = "") -> None:
     encoding = sys.stdout.encoding or "utf-8"
+    text = text if "utf" in encoding.lower() else _plain(text)
     print(printable(text).encode(encoding, "replace").decode(encoding))
+
+
+def _plain(text: str) -> str:
+    """Numbers in ASCII, so that no exponent is lost."""
+    symbols = {"±": "+-", "≤": "<=", "σ": " sigma", "Δ": "d", "°": " deg"}
+    symbols |= dict(zip("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789", strict=True))
+    return (
+        text.replace(" × 10", "e")
+        .replace(" 10⁻", " 1e-")
+        .replace(" 10⁶", " 1e6")
+        .translate(str.maketrans(symbols))
+    )
 
 
 def table(rows: Iterable[dict[str, str]], left: bool = False) -> None:
@@ -32,12 +45,16 @@ def notes(texts: Iterable[str]) -> None:
         say(f"Note: {text}")
 
 
-def peaks(found: Any) -> None:
+def peaks(found: Any, measurements: Sequence[Any] = ()) -> None:
     """The verdict on a `Detection`, and its ranked peaks."""
     say(f"{found.name + ': ' if found.name else ''}{verdict(found)}.")
     say()
-    table(peak_rows(found)[: len(found.detections) + 10])
+    near = found.measurement
+    table(peak_rows(found, measurements or [near] * bool(near))[: len(found.detections) + 10])
     say(f"A detection (*) has a false-alarm probability below 0.01, here from {found.threshold:.1f} sigma.")
+    if near and not near.detected:
+        ((name, limit),) = measured(near, flux_name(found, found.candidates)).items()
+        say(f"At the given place, the {name}, is {limit}.")
 
 
 @contextmanager

@@ -1,7 +1,15 @@
 """The one forward model: what a point source adds to the data."""
 
 from s4hci.companion.disk import Disk, add_extended, sorted_light
-from s4hci.companion.source import Companion, Source, add_light, ring_throughput, throughput, with_sources
+from s4hci.companion.source import (
+    Companion,
+    Region,
+    Source,
+    add_light,
+    ring_throughput,
+    throughput,
+    with_sources,
+)
 from s4hci.companion.templates import DEFAULT_BANK, STAR_TEMPERATURE, Template, template, template_bank
 
 __all__ = [
@@ -9,6 +17,7 @@ __all__ = [
     "STAR_TEMPERATURE",
     "Companion",
     "Disk",
+    "Region",
     "Source",
     "add_extended",
     "Template",

@@ -43,7 +43,7 @@ class Disk:
         aspect: The scale height over the radius.
         anisotropy: Henyey and Greenstein's g. Above 0, the near side is the brighter.
         eccentricity: Of the ring, about the star.
-        apocentre: Its angle in the ring's plane, from the major axis towards the far side.
+        apocentre: Its angle in the ring's plane, from the major axis towards the near side: VIP's omega.
         flaring, vertical_exponent: The density falls as exp(-(height / (aspect radius^flaring))^exponent).
         spectrum: As for a `Companion`.
     """
@@ -93,7 +93,7 @@ class Disk:
         r = q * p["radius"] * (1 - e**2) / (1 - e * np.cos(turn - np.radians(p["apocentre"])))
         height = p["aspect"] * p["radius"] * q ** p["flaring"] + 1e-6
         along, near, up = (
-            part.astype("f4") for part in (r * np.cos(turn), -r * np.sin(turn), height * layers)
+            part.astype("f4") for part in (r * np.cos(turn), r * np.sin(turn), height * layers)
         )
         tilt = np.float32(np.radians(p["inclination"]))
         squared = along**2 + near**2 + up**2

@@ -83,6 +83,30 @@ class Companion:
         return Source(complex(from_polar(separation, angle)), contrast * shape)
 
 
+@dataclass(frozen=True)
+class Region:
+    """A circle on the sky, such as where a known planet should be.
+
+    Attributes:
+        separation: Of its middle: in pixels, or an angle on the sky as a quantity.
+        position_angle: Degrees from North through East.
+        radius: Like the separation.
+    """
+
+    separation: Any
+    position_angle: Any
+    radius: Any
+
+    def circle(self, obs: Observation) -> tuple[complex, float]:
+        """Its middle and its radius, in pixels. It holds at least one."""
+        radius = obs.pixels(self.radius)
+        if np.ndim(radius) or not 0 < radius < np.inf:
+            raise InputError(f"{self} is impossible; give it one radius above 0.")
+        return Companion(self.separation, self.position_angle, 0.0).source(obs).offset, max(
+            float(radius), 1.0
+        )
+
+
 def throughput(obs: Observation, offset: Any, angle: Any = None) -> Any:
     """The share of a source on the sky that passes the coronagraph, at one `angle` or over the sequence."""
     if (image := obs.transmission_map) is None:

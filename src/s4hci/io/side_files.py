@@ -176,12 +176,22 @@ def fits_table(path: Path, hdu: int) -> Table:
     return Table(path, names, cells.T, list(range(1, length + 1)))
 
 
+def open_table(path: Path) -> Table:
+    table = _open(path, 2)
+    if isinstance(table, Column):
+        raise InputError(f"{path} holds an array; give a table with named columns.")
+    return table
+
+
 def _open(path: Path, columns: int) -> Column | Table:
     if path.suffix.lower() == ".ecsv":
         with complaining(path):
             stated = ascii.read(path, format="ecsv", encoding="utf-8-sig").columns.values()
         names = [f"{column.info.name} {column.unit or ''}".strip() for column in stated]
-        cells = np.array([list(map(str, column.value)) for column in stated], object).T
+        cells = np.array(
+            [["" if cell is np.ma.masked else str(cell) for cell in column.value] for column in stated],
+            object,
+        ).T
         return Table(path, names, cells, list(range(1, len(cells) + 1)))
     if not holds_arrays(path):
         return read_table(path, columns)

@@ -2,23 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from astropy import units as u
 from astropy.table import Row, Table
 
-from s4hci.companion import Companion, template_bank
+from s4hci.companion import Companion
 from s4hci.compute import Progress, using
 from s4hci.errors import InputError
-from s4hci.inference.extended import with_extended_light
-from s4hci.inference.search import Search, search
-from s4hci.inference.spectra import cut_outs, measure_spectra
-from s4hci.inference.systematics import systematic_errors
+from s4hci.inference.search import Search
 from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
 from s4hci.pipeline.detect import detect, require_observation
+from s4hci.pipeline.measurements import measurements
 from s4hci.pipeline.memory import Job
 from s4hci.prepare.scene import Scene
 from s4hci.results.bands import binning
@@ -88,25 +85,9 @@ def characterize(
 def measured(
     scene: Scene, earlier: Search | None, candidates: Any, systematics: Mapping[str, Any] | None = None
 ) -> list[Measurement]:
-    """`earlier` is a search of this scene, but for any reference stars. Only the default method's serves."""
     places = [_place(one, scene) for one in candidates]
     _require_apart(places, scene.fwhm)
-    errors, origins = systematic_errors(scene.obs, systematics)
-    if not places:
-        return []
-    if not (earlier and isinstance(earlier.fit.model, WhitenedS4)):
-        model = WhitenedS4()
-        again = partial(search, model, model, templates=template_bank(model.default_templates, scene.obs))
-        earlier = with_extended_light(again(scene.less(None)), model, again)
-    fit, spectra, evidence = measure_spectra(WhitenedS4(bin_channels=False), earlier, places)
-    return [
-        Measurement.of(
-            earlier, spectrum, candidate, **images, systematics=dict(errors), provenance=dict(origins)
-        )
-        for spectrum, candidate, images in zip(
-            spectra, evidence, cut_outs(earlier, fit, spectra, evidence), strict=True
-        )
-    ]
+    return measurements(scene, earlier, places, systematics)
 
 
 def _is_pair(value: Any) -> bool:

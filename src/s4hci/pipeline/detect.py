@@ -1,11 +1,12 @@
 """`detect` and `inject`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from s4hci.companion import add_extended, sorted_light, template_bank, with_sources
+from s4hci.companion import Region, add_extended, sorted_light, template_bank, with_sources
 from s4hci.compute import Progress, using
 from s4hci.errors import InputError
 from s4hci.inference.extended import with_extended_light
@@ -14,6 +15,7 @@ from s4hci.inference.search import Search, search
 from s4hci.models.protocol import Model
 from s4hci.models.whitened import WhitenedS4
 from s4hci.observation import Observation
+from s4hci.pipeline.measurements import measurements
 from s4hci.pipeline.memory import Job
 from s4hci.pipeline.references import with_references
 from s4hci.prepare import Scene
@@ -32,6 +34,7 @@ def detect(
     separations: tuple[Any, Any] | None = None,
     *,
     sector: tuple[Any, Any] | None = None,
+    near: Region | None = None,
     references: Observation | Iterable[Observation] | None = None,
     threads: int | None = None,
     memory: float | None = None,
@@ -46,6 +49,7 @@ def detect(
             type from "L0" to "T9", a contrast per channel, or rows of microns and flux.
         separations: The least and greatest to search, in pixels; by default the whole field.
         sector: The position angles from which and to which to search, through East, in degrees.
+        near: Where a known planet should be. Only the trials there count, and the result has a `measurement`.
         references: Other stars seen with the same instrument, whose speckles the default method learns from.
         threads: How many to use; by default one per core.
         memory: The most to use, in gigabytes; by default what is free.
@@ -53,7 +57,7 @@ def detect(
         progress: Called with a stage's name, its steps done, and its steps in all.
     """
     stars = reference_stars(obs, references)
-    job = Job(memory, model_of(method), separations, templates, sector, references=stars)
+    job = Job(memory, model_of(method), separations, templates, sector, references=stars, near=near)
     with using(threads, device, progress):
         scene = prepared(job, require_observation(obs))
         with using(job.threads(scene, obs)):
@@ -72,16 +76,21 @@ def prepared(job: Job, obs: Observation) -> Scene:
             f"{type(job.method).__name__} cannot use reference stars; use the default method, or give the "
             "star's own files alone."
         )
-    return job.prepare(obs, alone=not job.references).within(job.sector)
+    return job.prepare(obs, alone=not job.references).within(job.sector).near(job.near)
 
 
 def searched(job: Job, scene: Scene) -> Detection:
     found, angles = _searched(job, scene)
     findings, bank = scene.findings + accepted(scene.obs, [angles]), found.maps.templates
-    return Detection.of(
-        with_extended_light(found, job.fitter, lambda rest: search(job.method, job.fitter, rest, bank)),
-        findings,
-    )
+    found = with_extended_light(found, job.fitter, lambda rest: search(job.method, job.fitter, rest, bank))
+    detection = Detection.of(found, findings)
+    if job.near is None:
+        return detection
+    places = scene.offsets[scene.searched & scene.sector]
+    middle = job.near.circle(scene.obs)[0]
+    middle = middle if np.abs(places - middle).min() < 1 else places[np.abs(places - middle).argmin()]
+    place = found.detections[0].source.offset if found.detections else middle
+    return replace(detection, measurement=measurements(found.scene, found, [place])[0])
 
 
 def _searched(job: Job, scene: Scene) -> tuple[Search, Finding]:

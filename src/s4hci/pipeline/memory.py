@@ -45,6 +45,7 @@ class Job:
     references: Sequence[Observation] = ()
     unread: int = 0
     beside: Sequence[Observation] = ()
+    near: Any = None
 
     def __post_init__(self) -> None:
         if self.memory is not None and not (isinstance(self.memory, Real) and self.memory > 0):

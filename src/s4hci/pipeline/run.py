@@ -7,16 +7,19 @@ from os import PathLike
 from typing import Any
 
 from s4hci import __version__
+from s4hci.companion import Region
 from s4hci.compute import Progress, current, using
 from s4hci.errors import InputError
 from s4hci.inference.cubes import Cubes, Quality
 from s4hci.inference.vetting import vet
+from s4hci.io.grids import Grid
 from s4hci.models.protocol import Model
 from s4hci.observation import Observation
 from s4hci.pipeline.characterize import measured
 from s4hci.pipeline.detect import model_of, prepared, searched
 from s4hci.pipeline.limits import limits_of
 from s4hci.pipeline.memory import Job
+from s4hci.pipeline.physical import band_of, grid_for, in_physical_units, with_star_flux
 from s4hci.pipeline.settings import Settings
 from s4hci.plots import draw, maps, png
 from s4hci.prepare import Scene, centred
@@ -28,6 +31,7 @@ from s4hci.results.folder import Folder
 from s4hci.results.measurement import Measurement
 from s4hci.results.picture import Picture
 from s4hci.results.warnings import extended_light
+from s4hci.star import Star
 
 # Each step's usual share of the time, from which a progress bar can tell how much remains.
 _SHARES = {"start": 0, "read": 2, "detect": 25, "limits": 10, "measure": 23, "vet": 15, "write": 25}
@@ -42,7 +46,10 @@ def run(
     templates: Any = None,
     separations: tuple[Any, Any] | None = None,
     sector: tuple[Any, Any] | None = None,
+    near: Region | None = None,
     references: Iterable[Any] | None = None,
+    star: Star | str | PathLike[str] | None = None,
+    grid: str | PathLike[str] | None = None,
     settings: Settings | str | PathLike[str] | None = None,
     overwrite: bool = False,
     threads: int | None = None,
@@ -60,18 +67,18 @@ def run(
         output: The folder to write in. Without one, nothing is written.
         templates: As for `detect`, or paths of spectra.
         references: Other stars, each like `source`.
+        star: A `Star`, or its TOML file. Its parallax adds au, and its magnitude in `band` adds magnitudes.
+        grid: An evolutionary model, as for `mass`. It adds masses, and the chance of detection.
         settings: An earlier run's `settings.toml`, for whatever is not given here. Without a `source`, its
             files are read, and must not have changed.
         overwrite: Whether to replace an earlier result in `output`. No other file is ever replaced.
     """
-    choices = {
-        "method": method,
-        "templates": templates,
-        "separations": separations,
-        "sector": sector,
-        "references": references,
-    }
-    settings = Settings.of(settings).updated(overrides, source=source, **choices)
+    settings = Settings.of(settings).updated(
+        overrides, source=source, references=references, star=star, grid=grid
+    )
+    settings = settings.updated(
+        {}, method=method, templates=templates, separations=separations, sector=sector, near=near
+    )
     folder = None if output is None else storage.result_folder(output, overwrite)
     with using(threads, device, progress):
         _done("start")
@@ -80,14 +87,16 @@ def run(
         if folder:
             folder.check(inputs)
         settings = settings.verified(inputs)
+        host, band, models = _host(settings, obs)
         _done("read")
-        scene = prepared(job, obs)
+        scene = prepared(job, obs := with_star_flux(obs, host, band))
         stated, centring = _described(obs, scene)
         del obs  # a mended copy is all that the rest needs
         with using(job.threads(scene)):
             found = searched(job, scene)
             _done("detect")
             result = _follow_up(found, stated, centring, settings)
+        result = in_physical_units(result, scene.obs, host, band, models)
         if folder:
             storage.save(result, folder)
         _done("write")
@@ -111,7 +120,14 @@ def _read(settings: Settings, memory: float | None, whole: bool) -> tuple[Job, O
     given = [settings.source] if isinstance(settings.source, Observation) else []
     method, stars = model_of(settings.method), list[Observation]()
     job = Job(
-        memory, method, settings.separations, settings.templates, settings.sector, spectra=whole, beside=given
+        memory,
+        method,
+        settings.separations,
+        settings.templates,
+        settings.sector,
+        spectra=whole,
+        beside=given,
+        near=settings.near,
     )
 
     def admit(obs: Observation) -> None:
@@ -126,6 +142,26 @@ def _read(settings: Settings, memory: float | None, whole: bool) -> tuple[Job, O
     return replace(
         job, references=[*obs.references, *search["references"]], templates=search["templates"]
     ), obs
+
+
+def _host(settings: Settings, obs: Observation) -> tuple[Star, str, Grid | None]:
+    """The star, the band and the grid. What masses need is asked for before the search."""
+    star = Star.of(settings.star).at(obs.coordinates)
+    band = band_of(
+        star,
+        settings.overrides.get("band")
+        or (obs.band if obs.band in star.magnitudes or not star.magnitudes else None),
+    )
+    if settings.grid is None:
+        return star, band, None
+    grid = grid_for(star, settings.grid, band)
+    if obs.psf_flux is None:
+        star.magnitude(band)
+        if obs.relative or (obs.psf is None and obs.spot_ratio is None):
+            raise InputError(
+                "Masses need contrasts, and these are only relative; give a psf in the data's units."
+            )
+    return star, band, grid
 
 
 def _follow_up(found: Detection, stated: list[Fact], centring: bytes, settings: Settings) -> Result:

@@ -4,7 +4,7 @@ import glob
 import hashlib
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from dataclasses import asdict, astuple, dataclass, field, fields, is_dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ import tomli_w
 from astropy import units as u
 
 import s4hci
-from s4hci.companion import Template
+from s4hci.companion import Region, Template
 from s4hci.compute import each
 from s4hci.errors import InputError
 from s4hci.io import read_if, read_spectrum
 from s4hci.io.reader import OF_THE_INSTRUMENT
 from s4hci.models.protocol import Model
 from s4hci.observation import Observation
+from s4hci.star import Star
 from s4hci.text import FORMAT, FORMATS, printable
 
 Admit = Callable[[Observation], object]
@@ -48,7 +49,8 @@ class Settings:
     """Attributes:
     source: What `read` takes, or an `Observation`.
     overrides: Keywords of `read`.
-    method, separations, sector: As for `detect`.
+    method, separations, sector, near: As for `detect`.
+    star, grid: As for `run`.
     templates: As for `detect`, or paths of spectra.
     references: Other stars, each like `source`.
     checksums: The SHA-256 that each input file had, by path.
@@ -64,6 +66,9 @@ class Settings:
     checksums: Mapping[str, str] = field(default_factory=dict)
     version: str = s4hci.__version__
     sector: tuple[Any, Any] | None = None
+    near: Region | None = None
+    star: Any = None
+    grid: Any = None
 
     @classmethod
     def of(cls, given: "Settings | str | PathLike[str] | None") -> "Settings":
@@ -78,7 +83,7 @@ class Settings:
         if (stars := changes.get("references")) is not None:
             changes["references"] = (stars,) if isinstance(stars, str | PathLike | Observation) else (*stars,)
         overrides = {name: value for name, value in overrides.items() if value is not None}
-        if overrides or changes.keys() & {"source", "templates", "references"}:
+        if overrides or changes.keys() & {"source", "templates", "references", "grid"}:
             changes["checksums"] = {}
         return replace(self, overrides={**self.overrides, **overrides}, **changes)
 
@@ -99,6 +104,7 @@ class Settings:
             "method": self.method,
             "separations": self.separations,
             "sector": self.sector,
+            "near": self.near,
             "templates": bank,
             "references": stars,
         }
@@ -110,6 +116,7 @@ class Settings:
             *obs.files,
             *(path for star in (*obs.references, *references) for path in star.files),
             *spectra,
+            *([self.grid] if self.grid and Path(self.grid).expanduser().is_file() else []),
         ]
         return list(dict.fromkeys(str(Path(path).expanduser().resolve()) for path in paths))
 
@@ -131,6 +138,8 @@ class Settings:
         return replace(
             self,
             source=_absolute(self.source),
+            star=self.star and Star.of(self.star),
+            grid=_absolute(self.grid),
             overrides={name: v if name in _WORDS else _absolute(v) for name, v in self.overrides.items()},
             templates=None if self.templates is None else spectra,
             references=tuple(_absolute(star) for star in self.references),
@@ -146,6 +155,9 @@ class Settings:
             "references": absolute.references,
             "separations": self.separations,
             "sector": self.sector,
+            "near": self.near and astuple(self.near),
+            "grid": absolute.grid,
+            "star": absolute.star and absolute.star.stated(),
             "templates": absolute.templates or {},
             "method": _described(self.method),
             "read": absolute.overrides,
@@ -179,6 +191,9 @@ class Settings:
                 dict(content.pop("checksums", {})),
                 str(content.pop("s4hci_version", s4hci.__version__)),
                 content.pop("sector", None),
+                Region(*content.pop("near")) if "near" in content else None,
+                Star.of(content.pop("star")) if "star" in content else None,
+                content.pop("grid", None),
             )
             if content:
                 raise ValueError(f"it has the unknown key {next(iter(content))!r}")
@@ -235,9 +250,9 @@ def _observation(source: Any, overrides: Mapping[str, Any], admit: Admit) -> Obs
             raise InputError(f"The settings' {name} was given in memory, not as a file; give it again.")
     if not isinstance(source, Observation):
         return read_if(admit, source, overrides)
-    if overrides:
-        raise InputError(f"{', '.join(overrides)} can only override files; use the Observation's `replace`.")
-    return source
+    if others := [name for name in overrides if name not in ("band", "trust")]:
+        raise InputError(f"{', '.join(others)} can only override files; use the Observation's `replace`.")
+    return source.replace(**overrides) if overrides else source
 
 
 def _is_file(spectrum: Any) -> bool:

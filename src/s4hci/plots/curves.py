@@ -84,6 +84,31 @@ def completeness(
     axes.set_title(f"{printable(template)}, at a false-alarm probability of {probability:g}")
 
 
+def recovery(canvas: Canvas, axis: Axis, curve: QTable, table: QTable, threshold: float) -> None:
+    field, heights, errors = canvas.row((12, 3.8), 3)
+    step, (found, missed) = unit(axis.pixel_scale)[0], canvas.lines(2)
+    field.plot(curve["separation"] * step, curve["contrast_50"], "k-", linewidth=1, label="Half are expected")
+    for rows, style in (
+        (table[table["detected"]], {"marker": "o", "color": found, "label": "Detected"}),
+        (table[~table["detected"]], {"marker": "x", "color": missed, "label": "Missed"}),
+    ):
+        field.plot(rows["separation"] * step, rows["contrast"], linestyle="", **style)
+        heights.plot(rows["expected_significance"], rows["significance"], linestyle="", **style)
+    _frame(field, axis, True)
+    field.set_ylim(canvas.vmin, canvas.vmax)
+    field.legend()
+    heights.axline((0, 0), slope=1, color="k", linewidth=1)
+    heights.axhline(threshold, color="0.5", linestyle=":")
+    heights.set(xlabel="Expected significance (σ)", ylabel="Significance (σ)")
+    edges, rows = np.linspace(-4, 4, 17), table[table["detected"]]
+    for label, names in {"Contrast": ["contrast"], "Position": ["x", "y"]}.items():
+        values = np.concatenate([rows[f"{name}_deviation"] for name in names]).clip(-4, 4)
+        errors.stairs(np.histogram(values, edges)[0] / max(len(values) / 2, 1), edges, label=label)
+    errors.plot(edges, np.exp(-(edges**2) / 2) / (2 * np.pi) ** 0.5, "k:", label="Expected")
+    errors.set(xlabel="Measured less injected, over the stated error", ylabel="Density")
+    errors.legend()
+
+
 def _frame(axes: Axes, axis: Axis, stated: bool) -> bool:
     step, name = unit(axis.pixel_scale)
     axes.set(xlabel=f"Separation ({name})", ylabel=axis.label or flux_label(axis.relative))

@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 
-from s4hci.plots.style import Canvas, colours, flux_label, power
+from s4hci.plots.style import Canvas, colours, flux_label
+from s4hci.text import power
 
 
 class Values(NamedTuple):

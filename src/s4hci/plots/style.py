@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from s4hci.errors import InputError
-from s4hci.text import STAMP
+from s4hci.text import STAMP, power
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]  # Okabe and Ito's
 MARK = "#35E0FF"
@@ -36,7 +36,6 @@ _STYLE: Any = {
     "text.usetex": False,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
 }
-_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class NotebookFigure(Figure):
@@ -117,10 +116,6 @@ def colours(name: Any) -> Any:
     return mpl.colormaps.get_cmap(name).with_extremes(bad=BLANK)
 
 
-def power(exponent: int) -> str:
-    return "10" + str(exponent).translate(_SUPERSCRIPTS)
-
-
 def logarithmic(axes: Axes) -> None:
     """A logarithmic y axis, labelled without the mathematical typesetter."""
     axes.set_yscale("log")
@@ -165,7 +160,7 @@ def searched_reach(searched: np.ndarray, center: np.ndarray) -> float:
     return np.abs(np.argwhere(searched)[:, ::-1] - center).max()
 
 
-def place(field: Field, x: float, y: float) -> tuple[float, float]:
+def place(field: Field, x: Any, y: Any) -> tuple[Any, Any]:
     """A pixel, in the coordinates of `sky_image`."""
     step = unit(field.pixel_scale)[0]
     return (x - field.center[0]) * (-step if field.oriented else step), (y - field.center[1]) * step
@@ -181,3 +176,9 @@ def in_au(axes: Axes, parallax: float | None) -> None:
         axes.secondary_xaxis(
             "top", (lambda x: x * 1000 / parallax, lambda au: au * parallax / 1000), xlabel="au"
         )
+
+
+def plain_log(axis: Any, multiples: tuple[int, ...]) -> None:
+    """Label a logarithmic axis with plain numbers."""
+    axis.set(major_locator=ticker.LogLocator(subs=multiples), minor_formatter=ticker.NullFormatter())
+    axis.set_major_formatter("{x:g}")

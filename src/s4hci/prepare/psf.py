@@ -80,12 +80,14 @@ def _hot_pixels(obs: Observation, psf: np.ndarray) -> np.ndarray:
 
 
 def _as_the_star(obs: Observation) -> Observation:
-    """A PSF of a known flux density becomes the star, if the star's is known too."""
-    if not obs.relative or obs.psf is None or obs.psf_flux is None or obs.star_spectrum is None:
+    """A PSF of a known flux density becomes the star if the star's is known too, and else one jansky."""
+    if not obs.relative or obs.psf is None or obs.psf_flux is None:
         return obs
-    janskys = FLUX_UNIT.to(u.Jy, obs.star_spectrum, u.spectral_density(obs.wavelengths * u.um))
+    janskys = np.ones_like(obs.psf_flux)
+    if obs.star_spectrum is not None:
+        janskys = FLUX_UNIT.to(u.Jy, obs.star_spectrum, u.spectral_density(obs.wavelengths * u.um))
     psf = obs.psf * (janskys / obs.psf_flux)[:, None, None]
-    return obs.replace(psf=psf, psf_flux=janskys, relative=False)
+    return obs.replace(psf=psf, psf_flux=janskys, relative=obs.star_spectrum is None)
 
 
 def _ready(obs: Observation, psf: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from astropy import units as u
 
-from s4hci.companion import Source, add_light, throughput
+from s4hci.companion import Region, Source, add_light, throughput
 from s4hci.compute import Array, current, each, to_device, to_host
 from s4hci.errors import InputError
 from s4hci.geometry import group_by_angle, offsets, rotation, to_polar
@@ -97,6 +97,22 @@ class Scene:
         if start == end or not np.any(inside & self.searched):
             raise InputError(f"The sector from {start:g} to {end:g} degrees holds nothing; give a wider one.")
         note = f"Only position angles from {start:g} to {end:g} degrees were searched."
+        return replace(self, obs=self.obs.replace(notes=(*self.obs.notes, note)), sector=inside)
+
+    def near(self, region: Region | None) -> "Scene":
+        """With its `sector` cut to a region, if one is given."""
+        if region is None:
+            return self
+        if not isinstance(region, Region):
+            raise InputError(f"near is {region!r}; give a s4hci.Region(separation, position_angle, radius).")
+        middle, radius = region.circle(self.obs)
+        inside = self.sector & (np.abs(self.offsets - middle) <= radius)
+        if not np.any(inside & self.searched):
+            raise InputError(
+                f"{region} lies outside the search, which runs from {self.separations[0]:.1f} to "
+                f"{self.separations[1]:.1f} px; give one inside it."
+            )
+        note = f"Only {radius:.1f} px about one place were searched, and false-alarm probabilities count only those."
         return replace(self, obs=self.obs.replace(notes=(*self.obs.notes, note)), sector=inside)
 
     def only(self, sources: Iterable[Source]) -> "Scene":

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from s4hci.errors import InputError
-from s4hci.results import detection, result
+from s4hci.results import combination, detection, result
 from s4hci.results.archive import ARCHIVE, read_archive
 
 
@@ -32,6 +32,16 @@ class Result(result.Result):
         from s4hci.report.page import summary
 
         return summary(self.detection, self)
+
+
+class Combination(combination.Combination):
+    __doc__ = combination.Combination.__doc__
+
+    def save(self, folder: str | PathLike[str], overwrite: bool = False) -> Path:
+        """Write what `s4hci combine` writes. Returns the path of the report."""
+        from s4hci.report import storage
+
+        return storage.save_combination(self, folder, overwrite)
 
 
 def load(path: str | PathLike[str]) -> Any:

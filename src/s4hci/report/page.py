@@ -1,7 +1,7 @@
 """The report, and the summary that a notebook shows."""
 
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from io import BytesIO
 from typing import Any
@@ -16,31 +16,57 @@ from s4hci.inference.false_alarms import DETECTION_LEVEL
 from s4hci.inference.vetting import DOUBTFUL
 from s4hci.plots import png
 from s4hci.plots.maps import balanced, stretch
-from s4hci.plots.style import colours, power, searched_reach
+from s4hci.plots.style import colours, searched_reach
 from s4hci.prepare.images import square
+from s4hci.report import charts
 from s4hci.results import text
 from s4hci.results.detection import Detection
-from s4hci.results.measurement import Measurement
 from s4hci.results.result import Result
 from s4hci.text import STAMP, counted, printable
 
+_SYSTEMATICS = {
+    "center": ("the star's position", 1, " px", "center_error"),
+    "pixel_scale": ("the pixel scale", 100, " %", ""),
+    "north": ("North", 1, "°", "north_error"),
+    "star_flux": ("the flux scale", 100, " %", "flux_error"),
+}
 
-def report(result: Result, pictures: Mapping[str, bytes]) -> str:
-    """One page that needs no other file. `pictures` are its figures as PNG, by the names of their files."""
+
+def report(result: Result, pictures: Mapping[str, bytes], files: Collection[str], survey: str = "") -> str:
+    """One page that shows without any other file.
+
+    Args:
+        pictures: Its figures as PNG, by the names of their files.
+        files: The names of those beside it, to which it links.
+        survey: The link to the survey's page, if there is one.
+    """
+    from plotly.offline import get_plotlyjs
+
     return render(
         "report.html",
         result=result,
         found=result.detection,
         pictures=pictures,
+        files=files,
+        survey=survey,
         cards=_cards(result),
         channels=_channels(result),
+        calibration=_calibration(result),
+        charts={"map": charts.significance(result), "curve": charts.limits(result.limits)},
+        plotly=Markup(get_plotlyjs()),
     )
 
 
 def summary(found: Detection, result: Result | None = None) -> str:
     pictures = [png(found.plot(), 90)] + ([png(result.plot("limits"), 90)] if result else [])
     notes = (*result.warnings, *result.notes) if result else found.notes
-    return render("summary.html", found=found, pictures=pictures, notes=notes)
+    return render(
+        "summary.html",
+        found=found,
+        measurements=result.measurements if result else (),
+        pictures=pictures,
+        notes=notes,
+    )
 
 
 def render(template: str, **values: Any) -> str:
@@ -65,17 +91,12 @@ def _environment() -> Environment:
         "counted": counted,
         "printable": printable,
     }
-    environment.filters |= {"uri": _uri, "scientific": _scientific}
+    environment.filters |= {"uri": _uri}
     return environment
 
 
 def _uri(picture: bytes) -> Markup:
     return Markup(f"data:image/png;base64,{b64encode(picture).decode()}")
-
-
-def _scientific(value: float, digits: int = 1) -> str:
-    mantissa, _, exponent = f"{value:.{digits}e}".partition("e")
-    return f"{mantissa} × {power(int(exponent))}" if exponent else "unknown"
 
 
 def _pixels(image: np.ndarray, name: str, norm: Normalize) -> bytes:
@@ -102,31 +123,30 @@ def _cards(result: Result) -> list[dict[str, Any]]:
                 "doubts": [check for check in vetting.checks.values() if check.verdict == DOUBTFUL],
                 "cut_outs": {name: _pixels(cut, "magma", norm) for name, cut in vetting.cut_outs.items()},
                 "norm": norm,
-                "measured": _measured(one) if one else {},
+                "measured": one is not None,
+                "values": text.quantities(result.detection, index, result.measurements),
                 "notes": [note for note in one.notes if note not in result.notes] if one else [],
             }
         )
     return cards
 
 
-def _measured(one: Measurement) -> dict[str, str]:
-    """Errors include the systematics that are known."""
-    band, flux = one.band(), "Relative flux" if one.relative else "Contrast"
-    if not one.detected:
-        return {f"{flux}, upper limit": _scientific(band["upper_limit"])}
-    separation, angle = np.sqrt(one.polar_covariance().diagonal())
-    scale, digits, unit = (one.pixel_scale, 1, "mas") if one.pixel_scale else (1, 2, "px")
-    error = np.hypot(one.contrast_error, np.nan_to_num(one.systematics["star_flux"]) * one.contrast)
-    values = {
-        "Separation": f"{one.separation * scale:.{digits}f} ± {separation * scale:.{digits}f} {unit}",
-        "Position angle" if one.oriented else "Detector angle": f"{one.position_angle:.2f} ± {angle:.2f}°",
-        f"{flux}, mean over channels": f"{_scientific(one.contrast, 2)} ± {_scientific(error)}",
-    }
-    if np.isfinite(band["delta_mag"]):
-        values["Δ magnitude, of all the light in the band"] = (
-            f"{band['delta_mag']:.2f} ± {band['delta_mag_error']:.2f}"
-        )
-    return values
+def _calibration(result: Result) -> list[dict[str, str]]:
+    """The errors that the measurements include, by whether they were given, measured or assumed."""
+    if not result.measurements:
+        return []
+    one, known, rows = result.measurements[0], result.detection.provenance, []
+    for name, (label, factor, unit, attribute) in _SYSTEMATICS.items():
+        source, error = one.provenance[name], one.systematics[name]
+        if source == "the observation" and attribute not in known and name == "center":
+            kind, source = ("measured", known[name]) if known.get(name, "given") != "given" else ("given", "")
+        elif source in ("the observation", "given"):
+            kind, source = "given", known.get(attribute, "")
+        else:
+            kind, source = ("assumed", f"s4hci's {source}") if np.isfinite(error) else ("left out", source)
+        size = f"{factor * error:.2g}{unit}" if np.isfinite(error) else ""
+        rows.append({"it was": kind, "error of": label, "size": size, "from": source})
+    return sorted(rows, key=lambda row: ["given", "measured", "assumed", "left out"].index(row["it was"]))
 
 
 def _channels(result: Result) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from s4hci.results.limits import Limits
 from s4hci.results.measurement import Measurement
 from s4hci.results.picture import Picture
 from s4hci.results.result import Result
+from s4hci.star import Star
 from s4hci.text import FORMAT, FORMATS
 
 ARCHIVE = "result.npz"
@@ -36,6 +37,7 @@ _TYPES = {
         Fact,
         Finding,
         Picture,
+        Star,
     )
 }
 

@@ -15,6 +15,7 @@ from s4hci.inference.false_alarms import DETECTION_LEVEL, LEAST_PROBABILITY
 from s4hci.inference.search import Search
 from s4hci.inference.vetting import FEWEST
 from s4hci.prepare.findings import TRUSTED, Finding
+from s4hci.results.measurement import Measurement
 from s4hci.results.tables import described, in_other_units, sky_facts
 
 
@@ -39,6 +40,8 @@ class Detection:
         provenance: Where each fact about the observation came from.
         notes: What was assumed, mended or left in doubt.
         findings: What the data say of the values that were given.
+        parallax: Of the star in mas, where it was given.
+        measurement: For a search `near` a place: the source there, or upper limits if there is none.
         search: The fitted model behind all this. It is not saved.
     """
 
@@ -59,6 +62,8 @@ class Detection:
     notes: tuple[str, ...]
     search: Search | None = field(default=None)
     findings: tuple[Finding, ...] = ()
+    parallax: float | None = None
+    measurement: Measurement | None = None
 
     @property
     def detections(self) -> QTable:
@@ -74,7 +79,12 @@ class Detection:
         from s4hci.plots import draw, maps, style
 
         grid = style.Field(
-            self.center, self.fwhm, self.pixel_scale, self.oriented, np.isfinite(self.significance)
+            self.center,
+            self.fwhm,
+            self.pixel_scale,
+            self.oriented,
+            np.isfinite(self.significance),
+            self.parallax,
         )
 
         def significance(canvas: Any) -> None:

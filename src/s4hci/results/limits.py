@@ -12,7 +12,7 @@ from s4hci.errors import InputError
 from s4hci.geometry import profile_at
 from s4hci.inference.limits import Completeness
 from s4hci.inference.starlight import photon_noise, raw_contrast, starlight
-from s4hci.results.tables import described, in_other_units, sky_facts
+from s4hci.results.tables import as_grid, described, in_janskys, in_other_units, sky_facts
 
 SIGMAS = 5.0
 STEPS_PER_DECADE = 20  # of the contrasts at which completeness is given
@@ -43,6 +43,9 @@ class Limits:
         relative: Whether contrasts are only relative, for want of the star's flux.
         name: Of the star.
         notes: What a reader of the limits should know, beyond the detection's own notes.
+        parallax: Of the star in mas, where it was given.
+        chance: With a grid of masses: a row for each mass and semi-major axis, with the `probability` of
+            detection for random orbits.
     """
 
     curve: QTable
@@ -62,6 +65,8 @@ class Limits:
     relative: bool
     name: str
     notes: tuple[str, ...]
+    parallax: float | None = None
+    chance: QTable | None = None
 
     @classmethod
     def of(cls, model: Completeness, span: tuple[float, float], false_alarm_probability: float) -> Self:
@@ -88,11 +93,19 @@ class Limits:
             **sky_facts(scene),
         )
 
-    def plot(self, kind: str | None = None, **options: Any) -> Any:
-        """A figure: "limits" or "completeness"."""
-        from s4hci.plots import curves, draw
+    @property
+    def axis(self) -> Any:
+        """What the plots need to know of the axes."""
+        from s4hci.plots.curves import Axis
 
-        axis = curves.Axis(self.separations, self.mask_radius, self.pixel_scale, self.relative)
+        label = "Flux density (Jy)" if in_janskys(self.curve, self.relative) else ""
+        return Axis(self.separations, self.mask_radius, self.pixel_scale, self.relative, self.parallax, label)
+
+    def plot(self, kind: str | None = None, **options: Any) -> Any:
+        """A figure: "limits", "completeness" or, with a grid of masses, "chance"."""
+        from s4hci.plots import curves, draw, epochs
+
+        axis = self.axis
 
         def completeness(canvas: Any, template: str | None = None) -> None:
             template = self.templates[0] if template is None else template
@@ -108,6 +121,10 @@ class Limits:
             "limits": partial(curves.limits, axis=axis, curve=self.curve),
             "completeness": completeness,
         }
+        if self.chance is not None:
+            kinds["chance"] = lambda canvas: epochs.chance(
+                canvas, *as_grid(self.chance, 100), "Chance of detection (%)", 100
+            )
         return draw(kinds, kind, **options)
 
     def __repr__(self) -> str:
@@ -159,7 +176,10 @@ def _curve(model: Completeness, threshold: float) -> QTable:
         columns["photon_limit"] = (floor, ".3g", "the contrast if only the star's photon noise were left")
     columns |= in_other_units(obs, separations, contrast)
     return described(
-        {name: (np.broadcast_to(c[0], contrast.shape).ravel(), *c[1:]) for name, c in columns.items()}
+        {
+            name: (np.broadcast_to(c[0], contrast.shape, subok=True).ravel(), *c[1:])
+            for name, c in columns.items()
+        }
     )
 
 

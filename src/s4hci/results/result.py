@@ -16,6 +16,7 @@ from s4hci.results.limits import Limits
 from s4hci.results.measurement import Measurement
 from s4hci.results.picture import Picture
 from s4hci.results.text import verdict
+from s4hci.star import Star
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +34,7 @@ class Result:
     settings: The text of `settings.toml`.
     version: Of the s4hci that made it.
     picture: The sky with the star removed, if the search found extended light.
+    star: What was given of it, with the coordinates in the headers.
     """
 
     detection: Detection
@@ -47,6 +49,15 @@ class Result:
     settings: str
     version: str
     picture: Picture | None = None
+    star: Star = Star()
+
+    def fact(self, name: str) -> str:
+        return next((fact.value for fact in self.facts if fact.name == name), "")
+
+    @property
+    def epoch(self) -> float | None:
+        """The modified Julian date, where known."""
+        return float(date.removeprefix("MJD ")) if (date := self.fact("epoch")) else None
 
     @property
     def candidates(self) -> QTable:
@@ -58,7 +69,10 @@ class Result:
         return tuple(dict.fromkeys([*self.detection.notes, *self.limits.notes]))
 
     def plot(self, kind: str = "significance", **options: Any) -> Any:
-        """A figure: "significance", "limits", "completeness", "residual", "quality" or "eigenpatches"."""
+        """A figure: "significance", "limits", "completeness", "residual", "quality" or "eigenpatches".
+
+        With a grid of masses there is also "chance", and with extended light "image".
+        """
         found = self.detection
         kinds: dict[str, tuple[Any, dict[str, Any]]] = {
             "significance": (found.plot, {}),
@@ -68,6 +82,10 @@ class Result:
             "quality": (self._plot_quality, {}),
             "eigenpatches": (found.plot, {}),
         }
+        if self.limits.chance is not None:
+            kinds["chance"] = (self.limits.plot, {})
+        if picture := self.picture:
+            kinds["image"] = (lambda _, **more: picture.plot(**more), {})
         if (kind := kind or "significance") not in kinds:
             raise InputError(f"The figure {kind!r} is unknown; give one of {', '.join(kinds)}.")
         return kinds[kind][0](kind, **kinds[kind][1], **options)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from astropy import units as u
 from astropy.table import QTable
 
 from s4hci.observation import Observation
@@ -30,8 +31,23 @@ def in_other_units(obs: Observation, separation: Any, contrast: Any) -> dict[str
     if not obs.relative:
         columns["delta_mag"] = (magnitudes(contrast), ".2f", "magnitudes fainter than the star")
     if obs.psf_flux is not None:
-        columns["flux_jy"] = (np.multiply(contrast, obs.psf_flux.mean()), ".3g", "flux density, in janskys")
+        columns["flux_jy"] = (np.multiply(contrast, obs.psf_flux.mean()) * u.Jy, ".3g", "flux density")
     return columns
+
+
+def in_janskys(table: QTable, relative: bool) -> bool:
+    """Whether its relative fluxes are flux densities."""
+    return (
+        relative
+        and "flux_jy" in table.colnames
+        and np.allclose(table["flux_jy"].value, table["contrast"], atol=0, equal_nan=True)
+    )
+
+
+def as_grid(chance: Any, factor: float = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The masses, the semi-major axes and the (mass, axis) values in the third column of such a table."""
+    masses, axes = (np.unique(chance[name].value) for name in ("mass", "semi_major_axis"))
+    return masses, axes, factor * np.reshape(chance.columns[2], (len(masses), -1))
 
 
 def sky_facts(scene: Scene) -> dict[str, Any]:

@@ -11,15 +11,24 @@ from astropy.table import QTable
 
 from s4hci import __version__
 from s4hci.inference.false_alarms import DETECTION_LEVEL
-from s4hci.plots.style import NotebookFigure, colours, logarithmic, png, styled
+from s4hci.plots import draw, epochs
+from s4hci.plots.style import NotebookFigure, colours, logarithmic, pdf, png, styled
 from s4hci.report.page import render
 from s4hci.results.files import write_ecsv
 from s4hci.results.folder import Folder
+from s4hci.results.tables import as_grid
 from s4hci.surveys.star import Star
 from s4hci.surveys.statistics import left_out
 from s4hci.text import FORMAT, counted, printable
 
-FILES = ("candidates.ecsv", "completeness.ecsv", "report.html")
+FILES = (
+    "candidates.ecsv",
+    "completeness.ecsv",
+    "completeness_[1-9].pdf",
+    "chance.ecsv",
+    "chance.pdf",
+    "report.html",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +39,7 @@ class Survey:
     completeness: Its mean over the stars, for each template, separation and contrast.
     folder: Where it all is.
     notes: Of files that were kept aside.
+    chance: With a grid of masses: the sum over the stars of the chance of detection.
     """
 
     stars: tuple[Star, ...]
@@ -37,6 +47,7 @@ class Survey:
     completeness: QTable
     folder: Path
     notes: tuple[str, ...] = ()
+    chance: QTable | None = None
 
     @property
     def searched(self) -> list[Star]:
@@ -100,28 +111,36 @@ def save(survey: Survey, folder: Folder) -> None:
         "false_alarm_probability": DETECTION_LEVEL,
         "left_out": {printable(name): reason for name, reason in unfit.items()},
     }
-    page = render(
-        "survey.html",
-        survey=survey,
-        links={
-            printable(star.name): f"./{quote(os.fsencode(star.name))}/report.html" for star in survey.stars
-        },
-        pictures=_pictures(survey.completeness),
-        left_out=unfit,
-    )
+    links = {printable(star.name): f"./{quote(os.fsencode(star.name))}/report.html" for star in survey.stars}
+    figures = _figures(survey)
+    pictures = {name: png(figure, 120) for name, figure in figures.items()}
     tables = {"candidates": (survey.candidates, stamp), "completeness": (survey.completeness, stamp | mean)}
+    tables |= {} if survey.chance is None else {"chance": (survey.chance, stamp)}
     with folder.writing() as stage:
         for name, (table, meta) in tables.items():
             write_ecsv(QTable(table, meta=meta), stage / f"{name}.ecsv")
+        for name, figure in figures.items():
+            (stage / f"{name}.pdf").write_bytes(pdf(figure))
+        names = {path.name for path in stage.iterdir()}
+        page = render(
+            "survey.html", survey=survey, links=links, pictures=pictures, left_out=unfit, files=names
+        )
         (stage / "report.html").write_bytes(page.encode())
 
 
-def _pictures(completeness: QTable) -> list[bytes]:
-    names = dict.fromkeys(completeness["template"])
-    return [_picture(completeness[completeness["template"] == name]) for name in names]
+def _figures(survey: Survey) -> dict[str, Any]:
+    table = survey.completeness
+    figures = {
+        f"completeness_{number}": _completeness(table[table["template"] == name])
+        for number, name in enumerate(dict.fromkeys(table["template"]), 1)
+    }
+    if survey.chance is not None:
+        values = *as_grid(survey.chance), "Stars", len(survey.searched)
+        figures["chance"] = draw({"chance": lambda canvas: epochs.chance(canvas, *values)})
+    return figures
 
 
-def _picture(table: QTable) -> bytes:
+def _completeness(table: QTable) -> NotebookFigure:
     """One template's mean completeness."""
     on_sky = "separation_mas" in table.colnames
     separations = np.unique(table["separation_mas"] / 1000 if on_sky else table["separation"])
@@ -140,4 +159,4 @@ def _picture(table: QTable) -> bytes:
         axes.set(ylim=(contrasts[0], contrasts[-1]))
         axes.set_title(f"{table['template'][0]}, over {counted(int(table['stars'][0]), 'star')}")
         logarithmic(axes)
-    return png(figure, 120)
+    return figure

@@ -129,7 +129,7 @@ class Task:
         source = self.key or os.path.realpath(self.settings.source)
         if not record:  # claimed first, so that a result is never there without its record
             Record(source).save(self._record)
-        storage.save(result, folder)
+        storage.save(result, folder, survey="../report.html")
         Record(source, self.settings.toml(), inputs, written(folder)).save(self._record)
         return self._summary(result, notes=tuple(notes))
 

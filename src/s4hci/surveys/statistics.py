@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from astropy import units as u
 from astropy.table import QTable
 
 from s4hci.inference.false_alarms import DETECTION_LEVEL
 from s4hci.results.limits import STEPS_PER_DECADE, Limits
+from s4hci.results.tables import described
 from s4hci.surveys.star import Star
 from s4hci.text import printable
 
@@ -30,6 +32,8 @@ _CANDIDATES = {
     "survey_detected": (bool, None, f"the survey's probability is below {DETECTION_LEVEL}"),
     "contrast": (float, ".3g", "mean over channels; only a relative flux if relative"),
     "delta_mag": (float, ".2f", "magnitudes fainter than the star; NaN if relative"),
+    "separation_au": (float, ".2f", "projected; NaN without a parallax"),
+    "mass": (float, ".3g", "Jupiter masses; NaN without a grid, or beyond it"),
     "template": (str, None, "the best one"),
     "near_mask": (bool, None, "dimmed by an unknown amount"),
     "doubts": (int, None, "doubtful checks in the star's report, which checks detections and the best peaks"),
@@ -55,6 +59,7 @@ def ranking(stars: Sequence[Star]) -> QTable:
     for name, (kind, style, description) in _CANDIDATES.items():
         table[name] = np.array([row.get(name, np.nan) for row in rows], kind)
         table[name].info.format, table[name].info.description = style, description
+    table["separation_au"].unit, table["mass"].unit = u.au, u.Mjup
     return table
 
 
@@ -70,7 +75,12 @@ def _rows(star: Star, searches: int) -> list[dict[str, Any]]:
             "expected_false_alarms": searches * row["false_alarm_probability"],
             "survey_detected": chance < DETECTION_LEVEL,
         }
-        rows.append(dict(row) | facts | wide | {"candidate": number, "template": printable(row["template"])})
+        rows.append(
+            {name: getattr(cell, "value", cell) for name, cell in dict(row).items()}
+            | facts
+            | wide
+            | {"candidate": number, "template": printable(row["template"])}
+        )
     return rows
 
 
@@ -112,6 +122,29 @@ def mean_completeness(stars: Sequence[Star]) -> QTable:
     axes = np.meshgrid([printable(name) for name in templates], separations, contrasts, indexing="ij")
     counts = np.repeat([len(group) for group in groups], axes[0][0].size)
     return QTable([*map(np.ravel, (*axes, means)), counts], names=names, descriptions=descriptions)
+
+
+def summed_chance(stars: Sequence[Star]) -> QTable | None:
+    """For each mass and semi-major axis: at how many stars such a companion would be detected."""
+    tables = [star.limits.chance for star in stars if star.limits and star.limits.chance is not None]
+    if not tables:
+        return None
+    chances = np.array([table["probability"] for table in tables])
+    counts = np.isfinite(chances).sum(0)
+    return described(
+        {
+            name: (tables[0][name], ".3g", tables[0][name].info.description)
+            for name in ("mass", "semi_major_axis")
+        }
+        | {
+            "expected": (
+                np.where(counts, np.nansum(chances, 0), np.nan),
+                ".3f",
+                "detections, if every star had one",
+            ),
+            "stars": (counts, None, "whose grid reaches this mass"),
+        }
+    )
 
 
 def _regridded(limits: Limits, template: str, separations: np.ndarray, contrasts: np.ndarray) -> np.ndarray:

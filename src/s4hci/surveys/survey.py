@@ -1,7 +1,7 @@
 """`survey`."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -13,15 +13,17 @@ from s4hci.compute import Progress, free_memory, threads_in_use, using
 from s4hci.errors import InputError
 from s4hci.io.paths import Paths, expand
 from s4hci.io.reader import check_keywords, sequences
+from s4hci.io.stars import read_stars
 from s4hci.models.protocol import Model
 from s4hci.pipeline.memory import GIGABYTE
 from s4hci.pipeline.settings import Settings
 from s4hci.results.folder import Folder
+from s4hci.star import Star as Host
 from s4hci.surveys.names import named, sources
 from s4hci.surveys.records import LEDGER, Record, keep_changed, star_records, written
 from s4hci.surveys.result import FILES, Survey, save
 from s4hci.surveys.star import Star, Task
-from s4hci.surveys.statistics import mean_completeness, ranking
+from s4hci.surveys.statistics import mean_completeness, ranking, summed_chance
 
 STAGE, WAITING = "Stars", "Waiting for a worker"
 # A worker's memory is reckoned at so many gigabytes, and so many times the size of the files that it reads.
@@ -39,6 +41,8 @@ def survey(
     separations: tuple[Any, Any] | None = None,
     sector: tuple[Any, Any] | None = None,
     references: Iterable[Any] | None = None,
+    star: Any = None,
+    grid: str | PathLike[str] | None = None,
     settings: Settings | str | PathLike[str] | None = None,
     overwrite: bool = False,
     threads: int | None = None,
@@ -56,6 +60,7 @@ def survey(
     Args:
         stars: A folder, or one file, for each star. A glob gives a star for each match.
         output: The survey's folder, in which each star gets its own.
+        star: A table with a row for each star, or a `Star` for each by name. Names are those of the folders.
         scheduler: The address of a Dask scheduler, or a cluster. By default a local one is started.
         workers: Of the local cluster; by default as many as the cores and the memory allow.
         threads, memory: For the whole local cluster; with a scheduler, the most for each star.
@@ -67,23 +72,29 @@ def survey(
     for name, value in {"workers": workers, "threads": threads, "memory": memory}.items():
         if value is not None and not value > 0:
             raise InputError(f"{name} is {value}; give a positive number.")
+    if overrides.get("near"):
+        raise InputError("near is one star's region; give it to `run`, not to a survey.")
     if scheduler is not None and workers:
         raise InputError("Both a scheduler and a number of workers are given; give one.")
-    choices = {
-        "method": method,
-        "templates": templates,
-        "separations": separations,
-        "sector": sector,
-        "references": references,
-    }
-    settings = _portable(Settings.of(settings).updated(overrides, **choices))
+    settings = Settings.of(settings).updated(
+        overrides, method=method, templates=templates, separations=separations
+    )
+    settings = _portable(settings.updated({}, sector=sector, references=references, grid=grid))
 
     folder = Folder.at(Path(output).expanduser().resolve(), "survey", FILES, overwrite=True)
     ours = (*FILES, folder.manifest, LEDGER)
     paths = sources(stars, {folder.path, *(folder.path / name for name in ours)})
+    host = _hosts(star)
     each = dict(pair for path in paths for pair in _sequences(settings, path))
     tasks = [
-        Task(name, each[path], folder.path, overwrite, device, os.path.realpath(path))
+        Task(
+            name,
+            each[path].updated({}, star=host(name, path)),
+            folder.path,
+            overwrite,
+            device,
+            os.path.realpath(path),
+        )
         for name, path in named(list(each), folder.path, ours).items()
     ]
     tell, outcomes = progress or (lambda *_: None), dict[str, Star]()
@@ -98,8 +109,8 @@ def survey(
     if scheduler is None:  # a rerun may then need no cluster, which takes seconds to start
         with using(threads, device):
             threads = threads_in_use()
-            for star in filter(None, map(Task.skipped, tasks)):
-                note(star)
+            for outcome in filter(None, map(Task.skipped, tasks)):
+                note(outcome)
     if due := [task for task in tasks if task.name not in outcomes]:
         from s4hci.surveys import cluster
 
@@ -113,8 +124,8 @@ def survey(
         with connection as client:
             star_records(folder.path).mkdir(parents=True, exist_ok=True)
             dispatch = cluster.Dispatch(client, threads, memory, lambda idle: tell(WAITING, int(not idle), 1))
-            for star in dispatch.stars(due):
-                note(star)
+            for outcome in dispatch.stars(due):
+                note(outcome)
     return _concluded([outcomes[name] for name in sorted(outcomes)], folder, overwrite)
 
 
@@ -122,7 +133,14 @@ def _concluded(stars: list[Star], folder: Folder, overwrite: bool) -> Survey:
     path, searched = folder.path / LEDGER / "survey.json", [star for star in stars if not star.error]
     notes = [note for star in stars for note in star.notes]
     notes += [] if overwrite else keep_changed(folder, Record.load(path) or Record())
-    outcome = Survey(tuple(stars), ranking(searched), mean_completeness(searched), folder.path, tuple(notes))
+    outcome = Survey(
+        tuple(stars),
+        ranking(searched),
+        mean_completeness(searched),
+        folder.path,
+        tuple(notes),
+        summed_chance(searched),
+    )
     save(outcome, folder)
     Record(outputs=written(folder)).save(path)
     return outcome
@@ -135,6 +153,25 @@ def _portable(settings: Settings) -> Settings:
     for path in _paths(settings.references):
         expand(path)
     return replace(settings.absolute(), checksums={})
+
+
+def _hosts(given: Any) -> Callable[[str, Path], Any]:
+    """Each star's own values, by the name of its result's folder or of its own."""
+    if not isinstance(given, str | PathLike | Mapping | None):
+        raise InputError(
+            f"star is a {type(given).__name__}; give a table of stars, or a dict of them by name."
+        )
+    table = read_stars(Path(given).expanduser()) if isinstance(given, str | PathLike) else given
+
+    def host(name: str, path: Path) -> Any:
+        if table is None:
+            return None
+        for key in (name, path.name, path.stem, path.name.rpartition("-")[0]):
+            if key in table:
+                return Host.of(table[key])
+        raise InputError(f"The table of stars has no row named {name!r}; add one, if only with empty cells.")
+
+    return host
 
 
 def _sequences(settings: Settings, path: Path) -> list[tuple[Path, Settings]]:

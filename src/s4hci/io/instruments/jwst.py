@@ -116,7 +116,8 @@ def _chosen(draft: Draft) -> tuple[str, str]:
     named = [file for file in files if name and name in (plain(_star(file)), plain(file.text("TARGNAME")))]
     every = choices(files)
     pairs = sorted({(_star(f), _band(f, files)) for f in named if not _is_background(f)}) or every
-    pairs = [pair for pair in pairs if band in ("", plain(pair[1]), plain(pair[1].partition("-")[0]))]
+    only = pairs if len(pairs) == 1 and not re.match(r"f\d{3,4}[a-z]$", band) else []  # then band is a label
+    pairs = only or [pair for pair in pairs if band in ("", plain(pair[1]), plain(pair[1].partition("-")[0]))]
     if not every:
         raise InputError(f"{draft.first.path} and the files with it are backgrounds; give the star's too.")
     if len(pairs) != 1:

@@ -1,0 +1,32 @@
+from . import io as io
+from . import measure as measure
+from . import prepare as prepare
+from . import report as report
+from . import simulation as simulation
+from .companion import Companion as Companion
+from .companion import Disk as Disk
+from .companion import Region as Region
+from .errors import InputError as InputError
+from .io import read as read
+from .io import register_reader as register_reader
+from .models.klip import KLIP as KLIP
+from .models.loci import LOCI as LOCI
+from .models.pca import PCA as PCA
+from .models.s4 import S4 as S4
+from .models.whitened import WhitenedS4 as WhitenedS4
+from .observation import Observation as Observation
+from .pipeline.characterize import characterize as characterize
+from .pipeline.combine import combine as combine
+from .pipeline.detect import detect as detect
+from .pipeline.detect import inject as inject
+from .pipeline.image import image as image
+from .pipeline.limits import limits as limits
+from .pipeline.physical import mass as mass
+from .pipeline.recover import recover as recover
+from .pipeline.run import run as run
+from .report.objects import load as load
+from .simulation import simulate as simulate
+from .star import Star as Star
+from .surveys.survey import survey as survey
+
+__version__: str
