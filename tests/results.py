@@ -32,7 +32,7 @@ def assert_same(one, other, where="result"):
     """Equal in every field, but for the fitted model, which is not saved."""
     if dataclasses.is_dataclass(one):
         assert type(one) is type(other), where
-        for name in {field.name for field in dataclasses.fields(one)} - {"search"}:
+        for name in {field.name for field in dataclasses.fields(one)} - {"search", "sky"}:
             assert_same(getattr(one, name), getattr(other, name), f"{where}.{name}")
     elif isinstance(one, Table):
         assert_same(dict(one.columns), dict(other.columns), where)

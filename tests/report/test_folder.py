@@ -117,7 +117,9 @@ def test_a_killed_overwrite_is_settled_by_the_next(tmp_path, monkeypatch, move):
     monkeypatch.setattr(Path, "replace", replace)
     write(tmp_path / "out", {"a.txt": "new", "c.txt": "new", "d.txt": "new"}, overwrite=True)
     write(tmp_path / "killed", {"a.txt": "third"}, overwrite=True)
-    assert [(path.name, path.read_text()) for path in (tmp_path / "killed").glob("*.txt")] == [("a.txt", "third")]
+    assert [(path.name, path.read_text()) for path in (tmp_path / "killed").glob("*.txt")] == [
+        ("a.txt", "third")
+    ]
 
 
 def test_a_file_in_place_of_the_folder_is_refused(tmp_path):

@@ -42,5 +42,11 @@ def checked_angles(found: Search, search: Callable[[Scene], Search]) -> Finding:
 
 
 def _best(found: Search) -> float:
+    """Over the whole field, as the rival's is, even if only a sector or a region is searched."""
+    scene = found.scene
+    sigmas = found.significance(found.snr, scene.separation, found.maps.lines[:, None, None])
+    elsewhere = np.max(
+        sigmas, where=scene.searched & ~np.asarray(scene.sector) & np.isfinite(sigmas), initial=0
+    )
     outside = [found.residual.snr(source) for source in found.outside]
-    return max([0.0, *outside, *(candidate.significance for candidate in found.candidates)])
+    return max([float(elsewhere), *outside, *(candidate.significance for candidate in found.candidates)])

@@ -75,7 +75,8 @@ def stack(epochs: Sequence[Epoch], star: Star | None) -> tuple[list[Track], floa
     rows, turns, axes = _shapes(epochs, star, radii, count)
     share = np.take_along_axis(weights.T, rows, 0)
     share = (share / np.maximum(np.linalg.norm(share, axis=1, keepdims=True), 1e-30)).astype("f4")
-    windows = sliding_window_view(np.concatenate([maps, maps], 2), count, 2)
+    doubled = np.concatenate([maps, maps], 2)
+    windows = sliding_window_view(doubled, count, 2)
 
     def sums(block: slice, shifts: np.ndarray) -> np.ndarray:
         total = np.zeros((len(rows[block]), count), "f4")
@@ -87,13 +88,14 @@ def stack(epochs: Sequence[Epoch], star: Star | None) -> tuple[list[Track], floa
 
     blocks, rng = [slice(n, n + BLOCK) for n in range(0, len(rows), BLOCK)], np.random.default_rng(0)
     shifts = rng.integers(count, size=(NULLS, len(epochs)))
-    nulls = each(
-        lambda shift: max(float(sums(block, shift).max()) for block in blocks), shifts, "Null stacks"
-    )
-    law, spread = stats.gumbel_r(*stats.gumbel_r.fit(nulls)), _spread(maps, weights)
     found = [(total.max(1), total.argmax(1)) for total in (sums(block, 0 * shifts[0]) for block in blocks)]
     heights, nodes = (np.concatenate(part) for part in zip(*found, strict=True))
     offsets = np.append(radii, np.nan)[rows] * np.exp(2j * np.pi * (turns + nodes[:, None]) / count)
+    # A source's peaks would line up in null stacks too, so those of the best track are left out of them.
+    for n, place in enumerate(offsets[heights.argmax()]):
+        doubled[n, :-1][np.tile(np.abs(grid - place) < 0.7 * step / STEP, 2)] = 0
+    nulls = each(lambda shift: max(float(sums(b, shift).max()) for b in blocks), shifts, "Null stacks")
+    law, spread = stats.gumbel_r(*stats.gumbel_r.fit(nulls)), _spread(doubled[..., :count], weights)
     tracks, left = [], np.ones(len(rows), bool)
     while left.any() and len(tracks) < LISTED:
         best = int(np.where(left, heights, -np.inf).argmax())

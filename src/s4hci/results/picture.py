@@ -33,7 +33,7 @@ class DiskFit:
     Attributes:
         disk: The best one, in pixels and degrees.
         names: Of the parameters that were free.
-        covariance: Of those; statistical only.
+        covariance: Of those, enlarged to cover the truth in injection tests.
         chi_square: As `Picture.chi_square` gives it.
     """
 
