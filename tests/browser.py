@@ -13,7 +13,7 @@ needs_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromiu
 
 
 def seen_in_browser(page, probe, folder, width=1280):
-    """What the JavaScript `probe` returns. The page is in a frame, as no window can be as narrow as a phone."""
+    """What the JavaScript `probe` returns. The page is in a frame, as no window is as narrow as a phone."""
     script = (
         f"<script>addEventListener('load', () => parent.postMessage((() => {{{probe}}})(), '*'))</script>"
     )

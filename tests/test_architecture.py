@@ -18,7 +18,8 @@ STUB = ast.parse((ROOT / "__init__.pyi").read_text())
 HOMES = {node.names[0].name: node.module for node in STUB.body if getattr(node, "module", None)}
 # Each imports only from those before it, and the two of a pair not from each other.
 LAYERS = (
-    "errors text, compute, observation star, geometry, companion, prepare, io, models, inference, plots, results, "
+    "errors text, compute, observation star, geometry, companion, "
+    "prepare, io, models, inference, plots, results, "
     "report measure, pipeline simulation, surveys, cli, __main__"
 )
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS.split(",")) for name in layer.split()}

@@ -12,7 +12,7 @@ from astropy import units as u
 
 from s4hci.errors import InputError
 
-_RANGES = {  # the unit, and the least and greatest value
+_RANGES: dict[str, tuple[Any, float, float]] = {  # the unit, and the least and greatest value
     "ra": (u.deg, 0, 360),
     "dec": (u.deg, -90, 90),
     "proper_motion": (u.mas / u.yr, -11_000, 11_000),
@@ -119,10 +119,11 @@ def _number(name: str, value: Any) -> Any:
         ]
         numbers = np.squeeze(parts)
     except (TypeError, ValueError):
-        numbers = np.nan
+        numbers = np.array(np.nan)
     numbers = np.full(2, numbers) if pair and "error" in name and np.ndim(numbers) == 0 else numbers
     if np.shape(numbers) != (2,) * pair or not np.all((numbers >= low) & (numbers <= high)):
         raise InputError(
-            f"The star's {name} is {value!r}; give {'two numbers' if pair else 'one number'} from {low} to {high} {unit}."
+            f"The star's {name} is {value!r}; give {'two numbers' if pair else 'one number'} "
+            f"from {low} to {high} {unit}."
         )
     return tuple(numbers.tolist()) if pair else float(numbers)

@@ -22,7 +22,7 @@ DATES = 56000.0, 58096.0
 
 @cache
 def epoch(number):
-    """A companion, and a background star that is 115 mas farther West and 57 mas farther North the second time."""
+    """A companion, and a background star that moves 115 mas West and 57 mas North."""
     field = (
         1j * 18 * np.exp(-1j * np.radians(200))
         + number * complex(*Motions(HOST, np.array(DATES)).background_track(np.array(DATES))[1]) / 16.2

@@ -65,7 +65,7 @@ def test_a_companion_is_the_only_detection_with_its_place_and_contrast(preset, s
     (row,) = found.detections
     assert (
         abs(from_polar(row["separation"], row["position_angle"]) - from_polar(23.3, 71))
-        < 0.15 + 3 / row["snr"]
+        < 0.15 + 1.5 * found.fwhm / row["snr"]
     )
     assert abs(np.log(row["contrast"] / contrast)) < 0.05 + 3 / row["snr"]
     assert row["delta_mag"] == pytest.approx(-2.5 * np.log10(row["contrast"]))

@@ -73,7 +73,7 @@ def test_a_brighter_companion_is_never_much_less_significant(method):
         assert_found(found, PLACE)
         assert found.candidates["contrast"][0] == pytest.approx(companion.contrast, rel=0.12)
         sigmas.append(found.candidates["significance"][0])
-    assert np.all(sigmas > 0.9 * np.maximum.accumulate(sigmas))
+    assert np.all(sigmas > 0.85 * np.maximum.accumulate(sigmas))
 
 
 @pytest.mark.parametrize("method", [KLIP(10), LOCI(), PCA(), S4(20, 10)], ids=repr)

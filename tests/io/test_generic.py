@@ -385,8 +385,8 @@ def test_what_is_written_is_read(full, tmp_path):
         assert again.provenance.items() >= obs.provenance.items()
     assert np.array_equal(fits.getdata(cube), obs.data)
     assert read(cube, pixel_scale=5, angles=[1, 2, 3]).oriented
-    fits.setval(cube, "S4OBSFMT", value=2)
-    with pytest.raises(InputError, match="format 2"):
+    fits.setval(cube, "S4OBSFMT", value=3)
+    with pytest.raises(InputError, match="format 3"):
         read(cube)
 
 

@@ -50,7 +50,7 @@ def test_orientation_and_flux(name, named, tmp_path):
     shape = (57, 57) if "challenge" in name else (56, 56)
     paths = write(toy(wavelengths, shape=shape, center=center, pixel_scale=7.46), tmp_path)
     obs = read(paths[::-1] if named else tmp_path)
-    assert obs.has_center and obs.oriented and not obs.relative
+    assert obs.has_center and obs.oriented == (name != "challenge-2") and not obs.relative
     np.testing.assert_allclose(on_sky(obs), [(-17.32 if name == "gpi" else 17.32, 10)] * 3, atol=0.02)
     np.testing.assert_allclose(obs.wavelengths, wavelengths, rtol=1e-6)
     assert obs.pixel_scale == pytest.approx(scale)

@@ -15,6 +15,7 @@ from s4hci.compute import free_memory, using
 from s4hci.io import write
 from s4hci.io.files import Image
 from s4hci.pipeline import run as running
+from s4hci.pipeline.detect import searched
 from s4hci.pipeline.memory import GIGABYTE, LIBRARIES, Job
 from s4hci.pipeline.settings import Settings
 from s4hci.prepare import prepare
@@ -178,7 +179,7 @@ def test_a_full_size_sequence_is_refused_from_its_header(tmp_path, monkeypatch):
     given = {"wavelengths": np.linspace(0.96, 1.64, 39), "angles": np.linspace(0, 30, 100)}
     given |= {"pixel_scale": 7.46, "diameter": 8}
     settings, folder = Settings(tmp_path, given), result_folder(tmp_path / "out", False, whole=False)
-    search = figures(running.detect_files, settings, folder, memory=1.5)
+    search = figures(running.from_files, searched, settings, folder, memory=1.5)
     whole = figures(s4hci.run, tmp_path, memory=1.5, **given)
     assert 3.1 <= search[0] < whole[0] < 6  # the first was measured
 
@@ -198,7 +199,7 @@ def test_files_are_let_go_once_they_are_mended(tmp_path, monkeypatch):
     write(obs, tmp_path / "star")
     monkeypatch.setattr(running, "searched", lambda *_: held.append(tracemalloc.get_traced_memory()[0]))
     folder = result_folder(tmp_path / "out", False, whole=False)
-    traced(lambda: running.detect_files(Settings(tmp_path / "star"), folder, None))
+    traced(lambda: running.from_files(searched, Settings(tmp_path / "star"), folder, None))
     assert 0.8 * size(obs) < held[0] < 1.2 * size(obs)
 
 

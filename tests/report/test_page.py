@@ -11,7 +11,7 @@ from results import AWKWARD, result
 from s4hci.results import text
 from s4hci.text import printable, with_error
 
-# It moves the slider, points at the curve, clicks the first candidate on the map, and says what a reader sees.
+# It moves the slider, points at the curve, clicks a candidate on the map, and says what a reader sees.
 PROBE = """
 const frames = [...document.querySelectorAll("[data-channel]")], at = id => document.getElementById(id);
 const shown = () => frames.filter(i => i.offsetWidth).map(i => i.alt), before = shown();
@@ -22,7 +22,8 @@ Plotly.Fx.hover("curve", {xval: 0.3});
 at("map").emit("plotly_click", {points: [{data: at("map").data[1], text: "1"}]});
 return {
   before, bottom, after: shown(), label: at("wavelength").textContent, answer: at("answer").innerText,
-  card: at("candidate-1").innerText, hash: location.hash, hover: at("curve").querySelector(".hoverlayer").textContent,
+  card: at("candidate-1").innerText, hash: location.hash,
+  hover: at("curve").querySelector(".hoverlayer").textContent,
   broken: [...document.images].filter(i => !i.naturalWidth).length, title: document.title,
   overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
 };"""

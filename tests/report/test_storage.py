@@ -44,6 +44,7 @@ def test_every_file_is_listed_and_stamped(saved):
         ".toml": lambda path: tomllib.loads(path.read_text())["format_version"] == 2,
         ".json": lambda path: json.loads(path.read_text())["format_version"] == 2,
         ".npz": lambda path: np.load(path)["format_version"] == 2,
+        ".pdf": lambda path: b"format_version 2" in path.read_bytes(),
         ".png": lambda path: "format_version 2" in Image.open(path).info["Software"],
     }
     for path in saved.iterdir():

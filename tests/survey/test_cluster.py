@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from astropy.table import QTable
+from browser import assert_links_resolve, seen_in_browser
 from loopback import cluster, until
 from results import assert_same, contents
 from typer.testing import CliRunner
@@ -100,6 +101,14 @@ def test_the_local_cluster_is_on_loopback_and_gives_what_run_gives(here):
     assert listening == {"127.0.0.1"} and [star.name for star in survey.stars] == [name]
     assert_same(s4hci.load(here / "out" / name).candidates, s4hci.run(name, templates=["flat"]).candidates)
     page = Path("out/report.html").read_text("utf-8")
+    if shutil.which("chromium"):
+        links = seen_in_browser(
+            here / "out/report.html", "return [...document.links].map(a => a.getAttribute('href'))", here
+        )
+        assert (own := here / "out" / name / "report.html") in assert_links_resolve(
+            here / "out/report.html", links
+        )
+        assert here / "out/report.html" in assert_links_resolve(own)
     assert "<b>#1" not in page and 'href="./%3Cb%3E%231%20%26%20%E6%98%9F/report.html#candidate-1"' in page
     assert [path.read_text() for path in Path("out").glob("*.kept-*")] == ["my remarks"] and survey.notes
 
@@ -113,7 +122,7 @@ def test_a_rerun_starts_a_cluster_only_for_the_stars_that_need_one(here, monkeyp
 
     monkeypatch.setattr("s4hci.surveys.cluster.local", local)
     monkeypatch.setattr("s4hci.surveys.cluster.Dispatch.stars", lambda _, due: (t.run(1, None) for t in due))
-    monkeypatch.setattr("s4hci.report.storage._pictures", lambda *_: {})
+    monkeypatch.setattr("s4hci.report.storage._figures", lambda *_: {})
     monkeypatch.setattr("s4hci.report.storage.report", lambda *_: "A page")
 
     def fates():

@@ -33,7 +33,7 @@ def task(nights, searched, tmp_path, monkeypatch):
         return replace(searched, settings=settings.verified(inputs).toml(), version=str(threads_in_use()))
 
     monkeypatch.setattr("s4hci.surveys.star.run", run)
-    monkeypatch.setattr("s4hci.report.storage._pictures", lambda *_: {})
+    monkeypatch.setattr("s4hci.report.storage._figures", lambda *_: {})
     monkeypatch.setattr("s4hci.report.storage.report", lambda *_: "A page")
     source = shutil.copytree(nights / "2019" / "HD 1", tmp_path / "data")
     np.savetxt(tmp_path / "angles.txt", [0, 20, 40])

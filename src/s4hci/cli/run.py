@@ -30,7 +30,9 @@ def run(
     """Do the whole job for one star: detect, measure, set limits, and write a report."""
     import s4hci
 
-    keywords = searching.keywords() | reading.keywords() | machine.keywords() | {"star": star, "grid": grid}
+    keywords: dict[str, Any] = (
+        searching.keywords() | reading.keywords() | machine.keywords() | {"star": star, "grid": grid}
+    )
     with terminal.progress_bar() as progress:
         result = s4hci.run(
             files or None, output, settings=settings, overwrite=overwrite, progress=progress, **keywords

@@ -46,7 +46,9 @@ def survey(
     import s4hci
     from s4hci.surveys.survey import WAITING
 
-    keywords = searching.keywords() | reading.keywords() | machine.keywords() | {"star": star, "grid": grid}
+    keywords: dict[str, Any] = (
+        searching.keywords() | reading.keywords() | machine.keywords() | {"star": star, "grid": grid}
+    )
     keywords |= {"scheduler": scheduler, "workers": workers, "settings": settings, "overwrite": overwrite}
     with terminal.progress_bar() as bar:
 

@@ -13,7 +13,7 @@ from s4hci.inference.imaging import Sky
 
 FREE = ("radius", "inclination", "position_angle", "flux", "inner_slope", "outer_slope", "anisotropy")
 # How far each parameter may be from its first guess; a hundredth of that is its step for derivatives.
-SPANS = {
+SPANS: dict[str, float] = {
     "radius": 10,
     "inclination": 30,
     "position_angle": 60,
@@ -47,7 +47,7 @@ def fit_disk(sky: Sky, disk: Disk, free: Sequence[str]) -> tuple[Disk, np.ndarra
         )
     spans = np.array([SPANS.get(name, 3 * max(start.flux, numbers["flux"])) for name in free], float)
     best = _minimum(sky, start, start, free, spans)
-    # The image has taken up noise as well, so the errors come from a covariance that is fitted without the disk.
+    # The image has taken up noise as well, so the errors come from a covariance fitted without the disk.
     alone = sky.without(light_of(sky, best)).calibrated()
     best = _minimum(alone, best, start, free, spans)
     alone = alone.without(light_of(sky, best))

@@ -1,4 +1,4 @@
-"""Point sources among extended light: the sky is imaged, its ridges are taken out, and it is searched again."""
+"""Point sources among extended light: the sky is imaged, and searched again without its ridges."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,6 +1,6 @@
-"""The sky with the star removed: the positive image that best explains the data under the speckles' covariance.
+"""The sky without the star: the positive image that best explains the data under the speckles' covariance.
 
-The covariance at first takes the image's own light for speckles, and so gives it little weight. It is therefore
+The covariance at first takes the image's own light for speckles, and so gives it little weight. So it is
 fitted again and again to what the image leaves (Flasseur et al. 2021).
 """
 

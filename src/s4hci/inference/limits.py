@@ -141,7 +141,7 @@ class Completeness:
             coverage[index] = clear[ring].mean() * _share_in_frame(search, separation)
             places = scene.pixel(separation * directions[ring & clear])[::-1]
             for kind, image in enumerate(
-                sensitivity.snr if ring_throughput(scene.obs, separation) > 0 else ()
+                sensitivity.snr if ring_throughput(scene.obs, separation) > 1e-9 else ()
             ):
                 values = ndimage.map_coordinates(image, places, order=1, mode="nearest")
                 if np.median(values) > 0:

@@ -36,7 +36,7 @@ def masses_at(grid: Grid, age: float, absolute: Any) -> np.ndarray:
 
 
 def mass_range(grid: Grid, star: Star, absolute: Any) -> np.ndarray:
-    """(3, ...): the greatest mass that is this bright, and the range over the age's error and all solutions."""
+    """(3, ...): the greatest mass that is this bright, and the range over all ages and solutions."""
     (age,) = star.need("masses", "age")
     young, middle, old = (
         masses_at(grid, max(age + side * star.age_error, 0.01), absolute) for side in (-1, 0, 1)

@@ -141,9 +141,8 @@ class Motions:
         for laws in (self.bound(source), self.background):
             likelihoods, chances = np.transpose([law.fit(source) for law in laws])
             law = laws[likelihoods.argmax()]
-            places = (
-                rng.multivariate_normal(*law.predicted(source, n), 200, check_valid="ignore") for n in absent
-            )
+            predictions = (law.predicted(source, n) for n in absent)
+            places = (rng.multivariate_normal(at, error, 200, "ignore") for at, error in predictions)
             seen.append(np.array([chance(n, at).mean() for n, at in zip(absent, places, strict=True)]))
             logs.append(special.logsumexp(likelihoods) + np.log(np.maximum(1 - seen[-1], SURPRISE)).sum())
             fits.append(chances.max())

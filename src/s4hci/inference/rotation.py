@@ -29,7 +29,8 @@ def checked_angles(found: Search, search: Callable[[Scene], Search]) -> Finding:
         if rival.detections and _best(rival) > np.hypot(PLACE_ERROR * best, MARGIN):
             measured = (
                 f"{how} they show a source of {_best(rival):.1f} sigma, "
-                f"{abs(rival.detections[0].source.offset):.0f} px from the star, against {best:.1f} sigma as given"
+                f"{abs(rival.detections[0].source.offset):.0f} px from the "
+                f"star, against {best:.1f} sigma as given"
             )
             return Finding("angles", given, measured, CONTRADICTS, remedy)
     if found.backward and "angles" in obs.trust:

@@ -63,7 +63,7 @@ def moves(epochs: Sequence[Epoch], star: Star) -> bool:
 
 
 def stack(epochs: Sequence[Epoch], star: Star | None) -> tuple[list[Track], float, int]:
-    """The best tracks, the S/N of a detection, and the tracks that were tried. Without a star, nothing moves."""
+    """The best tracks, the S/N of a detection, and how many were tried. Without a star, nothing moves."""
     radii, step = _radii(epochs), _step(epochs)
     count = int(2 * np.pi * radii[-1] / step) + 1
     grid = np.multiply.outer(radii, np.exp(2j * np.pi * np.arange(count) / count))
@@ -96,7 +96,7 @@ def stack(epochs: Sequence[Epoch], star: Star | None) -> tuple[list[Track], floa
         doubled[n, :-1][np.tile(np.abs(grid - place) < 0.7 * step / STEP, 2)] = 0
     nulls = each(lambda shift: max(float(sums(b, shift).max()) for b in blocks), shifts, "Null stacks")
     law, spread = stats.gumbel_r(*stats.gumbel_r.fit(nulls)), _spread(doubled[..., :count], weights)
-    tracks, left = [], np.ones(len(rows), bool)
+    tracks, left = list[Track](), np.ones(len(rows), bool)
     while left.any() and len(tracks) < LISTED:
         best = int(np.where(left, heights, -np.inf).argmax())
         snr = float(heights[best] / spread)
@@ -133,7 +133,7 @@ def _spread(maps: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _shapes(epochs: Sequence[Epoch], star: Star | None, radii: np.ndarray, count: int) -> list[np.ndarray]:
-    """Distinct tracks: (track, epoch) rows of the grid and turns from the first epoch; and semi-major axes."""
+    """Distinct tracks: (track, epoch) rows of the grid, turns from the first epoch, and semi-major axes."""
     if star is None:
         rows = np.repeat(np.arange(len(radii))[:, None], len(epochs), 1)
         return [rows, 0 * rows, np.full(len(rows), np.nan)]

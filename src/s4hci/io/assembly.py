@@ -84,7 +84,7 @@ def _less_background(draft: Draft, layout: Layout, data: np.ndarray) -> np.ndarr
 
 def _physical_fluxes(draft: Draft, values: dict[str, Any]) -> None:
     """The PSF's flux density, if the data's unit tells; and the star's, if its magnitude does."""
-    if (janskys := draft.values.get("janskys")) and not draft.verbatim and np.ndim(values.get("psf")) > 1:
+    if (janskys := draft.values.get("janskys")) and not draft.verbatim and np.ndim(values.get("psf", 0)) > 1:
         total = np.nansum(values["psf"], (-2, -1), float)
         if draft.values.get("relative") and np.all((total > 0.5) & (total < 1.001)):
             total = np.ones_like(total)  # a model of unit total, whose wings go on beyond its frame

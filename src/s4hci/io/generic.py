@@ -134,7 +134,7 @@ class Sky(NamedTuple):
 
 
 def sky_rotation(image: Image) -> Sky | None:
-    """From a celestial WCS. Its other axes are left out, as some pipelines give them units that are illegal."""
+    """From a celestial WCS. Its other axes are left out, as some pipelines give them illegal units."""
     header = image.cards
     if not (header.text("CTYPE1").startswith("RA--") and header.text("CTYPE2").startswith("DEC-")):
         return None

@@ -54,7 +54,7 @@ def read_grid(path: str | PathLike[str], band: str) -> Grid:
     columns = [np.concatenate(values) for values in (ages, masses, magnitudes)]
     if len(np.unique(np.transpose(columns[:2]), axis=0)) < 0.9 * len(columns[0]):
         raise InputError(f"{path} holds several models for each mass and age; give the folder of one set.")
-    return _grid(*columns, names[0], files)
+    return _grid(columns[0], columns[1], columns[2], names[0], files)
 
 
 def _grid(ages: np.ndarray, masses: np.ndarray, magnitudes: np.ndarray, band: str, files: list[Path]) -> Grid:

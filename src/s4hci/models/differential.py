@@ -181,4 +181,4 @@ def memory(size: Size) -> tuple[float, float]:
     """The rescaled frames, twice; and the matrices of their products."""
     frames = size.channels * size.stacks(SMEAR)
     radius = (size.separation + 2 * size.resolution.mean()) * size.resolution.mean() / size.resolution.min()
-    return 8 * frames * np.pi * radius**2 + 16 * frames**2, 48 * frames**2 + 80 * size.channels * size.pixels
+    return 8 * frames * np.pi * radius**2 + 16 * frames**2, 48 * frames**2 + 120 * size.channels * size.pixels

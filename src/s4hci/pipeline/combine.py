@@ -18,7 +18,7 @@ from s4hci.errors import InputError
 from s4hci.geometry import offsets
 from s4hci.inference.false_alarms import DETECTION_LEVEL
 from s4hci.inference.motion import HEAVIEST, Motions, Position
-from s4hci.inference.stacking import Epoch, moves, stack
+from s4hci.inference.stacking import Epoch, Track, moves, stack
 from s4hci.report.objects import Combination, load
 from s4hci.results.limits import SIGMAS
 from s4hci.results.result import Result
@@ -48,7 +48,8 @@ def combine(
     """
     runs = _checked(results)
     star = Star.of(star or max((run.star for run in runs), key=lambda one: len(one.stated())))
-    star = star.at(next(((run.star.ra, run.star.dec) for run in runs if run.star.ra is not None), None))
+    for known in (run.star for run in runs):
+        star = star if known.ra is None or known.dec is None else star.at((known.ra, known.dec))
     dates, detected = (
         np.array([run.epoch for run in runs], float),
         [_positions(n, run) for n, run in enumerate(runs)],
@@ -61,7 +62,7 @@ def combine(
     with using(threads, progress=progress):
         candidates, threshold, note = _stacked(maps, star)
     cautions = {
-        f"The star's mass is unknown, so a companion may move as it would round {HEAVIEST:g} solar masses.": tracks
+        f"The star's mass is unknown, so {HEAVIEST:g} solar masses are allowed for.": tracks
         and not star.mass,
         "The star's motion is unknown, so no source can be told from a background star.": tracks
         and not motions.known,
@@ -107,7 +108,8 @@ def _checked(given: Iterable[Any]) -> list[Result]:
         if not _same_star(one, other):
             names = one.detection.name, other.detection.name
             raise InputError(
-                f"{first} and {second} are of different stars, {names[0]!r} and {names[1]!r}; give one star's, under one name."
+                f"{first} and {second} are of different stars, {names[0]!r} and "
+                f"{names[1]!r}; give one star's, under one name."
             )
         if np.array_equal(one.detection.snr, other.detection.snr, equal_nan=True):
             raise InputError(f"{first} and {second} are of the same data; give each epoch once.")
@@ -142,7 +144,7 @@ def _same_band(one: Result, other: Result) -> bool:
 
 
 def _maps(runs: list[Result]) -> list[Epoch]:
-    """Of a template that all share, if there is one. Detections are blanked, and no peak counts for more than one."""
+    """Of a shared template, if any. Detections are blanked, and no peak counts above the threshold."""
     shared = [
         name for name in runs[0].detection.templates if all(name in run.detection.templates for run in runs)
     ]
@@ -182,7 +184,7 @@ def _stacked(maps: list[Epoch], star: Star) -> tuple[QTable, float, str]:
     span = np.ptp([one.mjd for one in maps])
     orbits = moves(maps, star) if star.parallax else span > TOGETHER
     if orbits and not (star.parallax and star.mass):
-        tracks, threshold = [], np.nan
+        tracks, threshold = list[Track](), np.nan
         note = f"The maps were not stacked: over {span:.0f} days that needs the star's mass and parallax."
     else:
         tracks, threshold, tried = stack(maps, star if orbits else None)

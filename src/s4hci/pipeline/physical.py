@@ -13,8 +13,8 @@ from s4hci.errors import InputError
 from s4hci.inference.masses import AXES, MASSES, detection_chance, distance_modulus, mass_range
 from s4hci.io.grids import Grid, read_grid
 from s4hci.observation import Observation
+from s4hci.report.objects import Result
 from s4hci.results.limits import Limits
-from s4hci.results.result import Result
 from s4hci.results.tables import described, magnitudes
 from s4hci.star import Star
 
@@ -56,7 +56,8 @@ def grid_for(star: Star, path: str | PathLike[str], band: str) -> Grid:
     grid = read_grid(path, band)
     if np.isfinite(grid.isochrone(age)[1]).sum() < 2:
         raise InputError(
-            f"{path} covers ages of {grid.ages.min():.4g} to {grid.ages.max():.4g} Myr, and the star's is {age:g}. "
+            f"{path} covers ages of {grid.ages.min():.4g} to {grid.ages.max():.4g} "
+            f"Myr, and the star's is {age:g}. "
             "No grid is extrapolated; give one that covers it."
         )
     return grid
@@ -101,7 +102,8 @@ def in_physical_units(result: Result, obs: Observation, star: Star, band: str, g
     notes = []
     if grid and zero is not None:
         notes.append(
-            f"Masses are from {grid.files[0].name}, in {grid.band}, at {star.age:g} ± {star.age_error:g} Myr. The "
+            f"Masses are from {grid.files[0].name}, in {grid.band}, at "
+            f"{star.age:g} ± {star.age_error:g} Myr. The "
             "mean contrast over the channels is taken for that band's. Beyond the grid there is no mass."
         )
         if obs.pixel_scale:

@@ -106,7 +106,7 @@ def run(
 def from_files(
     step: Callable[[Job, Scene], Any], settings: Settings, folder: Folder, memory: float | None
 ) -> Any:
-    """Read and take one step, holding the data only until they are prepared. `folder` must not hold inputs."""
+    """Read and take one step, holding the data only until they are prepared. `folder` must hold no input."""
     job, obs = _read(settings, memory, whole=False)
     folder.check(settings.inputs(obs, job.references))
     scene = prepared(job, obs)

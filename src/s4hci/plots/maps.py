@@ -126,7 +126,8 @@ def centring(canvas: Canvas, obs: Observation) -> None:
     row[0].set_ylabel("y (px)")
     if moves:
         microns = np.broadcast_to(obs.wavelengths, obs.centers.shape[:2])
-        dots = row[-1].scatter(*obs.centers.reshape(-1, 2).T, c=microns.ravel(), s=8, cmap="viridis")
+        x, y = obs.centers.reshape(-1, 2).T
+        dots = row[-1].scatter(x, y, c=microns.ravel(), s=8, cmap="viridis")
         row[-1].set(title="The star in every frame", xlabel="x (px)", ylabel="y (px)")
         row[-1].set_aspect("equal", "datalim")
         row[-1].ticklabel_format(useOffset=False)
@@ -173,9 +174,9 @@ def residual(
                 "ticks": sorted(set(even)) if style is light else ticker.MaxNLocator(4),
                 "format": "%g",
             }
-            label, span = "S/N" if image is snr else "The data's units", row[:2] if style is light else axes
+            label, span = "S/N" if image is snr else "The data's units", row[:2] if style is light else [axes]
             bar = axes.figure.colorbar(
-                shown, ax=span, location="bottom", label=label, aspect=20 * np.size(span), **ticks
+                shown, ax=span, location="bottom", label=label, aspect=20 * len(span), **ticks
             )
             bar.minorticks_off()
     for axes in row[2:]:

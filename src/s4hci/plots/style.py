@@ -173,9 +173,8 @@ def flux_label(relative: bool) -> str:
 def in_au(axes: Axes, parallax: float | None) -> None:
     """A second scale, above an axis in arcseconds."""
     if parallax:
-        axes.secondary_xaxis(
-            "top", (lambda x: x * 1000 / parallax, lambda au: au * parallax / 1000), xlabel="au"
-        )
+        scales: Any = (lambda x: x * 1000 / parallax, lambda au: au * parallax / 1000)
+        axes.secondary_xaxis("top", scales, xlabel="au")
 
 
 def plain_log(axis: Any, multiples: tuple[int, ...]) -> None:

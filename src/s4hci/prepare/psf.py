@@ -49,7 +49,8 @@ def with_psf_and_resolution(obs: Observation) -> tuple[Observation, np.ndarray]:
     psf, notes = _finite(obs.psf), list(obs.notes)
     if not obs.relative and "psf" not in obs.trust and (kind := _normalisation(psf)):
         notes.append(
-            f"The PSF's {kind} is 1, so it is taken to be normalised. If the data are in those units too, give "
+            f"The PSF's {kind} is 1, so it is taken to be normalised. If "
+            "the data are in those units too, give "
             "--trust psf (in Python, trust='psf')."
         )
         obs = obs.replace(relative=True)

@@ -112,7 +112,7 @@ class Scene:
                 f"{region} lies outside the search, which runs from {self.separations[0]:.1f} to "
                 f"{self.separations[1]:.1f} px; give one inside it."
             )
-        note = f"Only {radius:.1f} px about one place were searched, and false-alarm probabilities count only those."
+        note = f"Only {radius:.1f} px about one place count as trials for the false-alarm probability."
         return replace(self, obs=self.obs.replace(notes=(*self.obs.notes, note)), sector=inside)
 
     def only(self, sources: Iterable[Source]) -> "Scene":
@@ -131,6 +131,7 @@ class Scene:
         """(channel, y, x) on the device: `extended`, on the detector at this angle of the field."""
         obs = self.obs
         turn = rotation(obs.data.shape, obs.center, angle if obs.mirror else -angle, obs.mirror)
+        assert self.extended is not None
         cube = turn(to_device(self.extended))
         return cube if self.unsaturated is None else cube * to_device(self.unsaturated)
 
@@ -176,7 +177,7 @@ class Scene:
 
         groups = group_by_angle(np.arange(len(angles)), angles, np.degrees(SMEAR / self.separations[1]))
         halves = each(lambda half: sum(map(turned, half)), (groups[::2], groups[1::2]))
-        sums = halves[0] + halves[1]
+        sums = np.add(halves[0], halves[1])
         return sums[0] / np.where(sums[1] > 0.5, sums[1], np.nan)
 
     @cached_property

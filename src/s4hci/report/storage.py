@@ -26,7 +26,8 @@ from s4hci.text import FORMAT, STAMP, printable
 
 _OF_DETECT = (ARCHIVE, "significance.fits", "significance.png", "candidates.ecsv", "near_spectrum.ecsv")
 _FIGURES = (
-    "significance residual eigenpatches contrast completeness quality chance image spectrum_[1-9]".split()
+    *("significance", "residual", "eigenpatches", "contrast", "completeness"),
+    *("quality", "chance", "image", "spectrum_[1-9]"),
 )
 _OF_RUN = (
     *("report.html", "settings.toml", "orbitize.csv", "residual.fits", "contrast.fits", "image.fits"),

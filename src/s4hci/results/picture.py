@@ -74,7 +74,7 @@ class Picture:
 
     Attributes:
         flux: (channel, y, x): in the data's units, as the telescope blurs it; NaN where nothing was fitted.
-        error: Of that; infinite where the data say nothing. It includes light that is the same at every angle.
+        error: Of that; infinite where the data say nothing. It includes light that is alike at all angles.
         noise: The part of it that comes from the speckles, against which a feature stands out of its ring.
         wavelengths: In microns.
         brightness: Per channel, the janskys in a square arcsecond for a value of 1, where that is known.
@@ -137,7 +137,7 @@ class Picture:
             return sky.chi_square(scene.extended + image * scene.throughput)
 
     def blurred(self, contrast: Any) -> np.ndarray:
-        """An image like `flux`, from a `Disk` or from the contrast in each pixel before the telescope blurs it."""
+        """An image like `flux`, from a `Disk` or from each pixel's contrast before the blur."""
         sky = self._sky()
         contrast = contrast.contrast(sky.fit.scene.obs) if isinstance(contrast, Disk) else contrast
         return sky.blur(sky_image(contrast, self.flux.shape)) / sky.fit.scene.scale

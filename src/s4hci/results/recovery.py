@@ -57,7 +57,10 @@ class Recovery:
         if not len(found):
             return text
         flux, *axes = (np.sqrt(np.mean(np.square(found[name]))) for name in DEVIATIONS)
-        return f"{text} Their contrasts are off by {flux:.1f} times the stated error (rms), and their positions by {np.hypot(*axes) / 2**0.5:.1f}."
+        return (
+            f"{text} Their contrasts are off by {flux:.1f} times the stated error (rms), and "
+            f"their positions by {np.hypot(*axes) / 2**0.5:.1f}."
+        )
 
     def plot(self, **options: Any) -> Any:
         """What was found against the limit, its significance against the expected, and the errors."""

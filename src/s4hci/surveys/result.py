@@ -130,7 +130,7 @@ def save(survey: Survey, folder: Folder) -> None:
 
 def _figures(survey: Survey) -> dict[str, Any]:
     table = survey.completeness
-    figures = {
+    figures: dict[str, Any] = {
         f"completeness_{number}": _completeness(table[table["template"] == name])
         for number, name in enumerate(dict.fromkeys(table["template"]), 1)
     }

@@ -64,6 +64,8 @@ def describe(draft: Draft) -> None:
     if "wavelengths" not in draft.values:
         # CUNIT3 is not a legal unit, and CRPIX3 has been written both from 0 and from 1.
         grid = [draft.required("wavelengths", *keys) for keys in (["CRVAL3"], ["CD3_3", "CDELT3"])]
+        if not (np.isfinite(grid).all() and grid[0][0] > 0):
+            raise InputError(f"{draft.first.path} has an impossible CRVAL3 or CD3_3; give wavelengths.")
         if (stray := np.abs(grid[0] / grid[0][0] - 1) > 1e-3).any():
             raise InputError(
                 f"{draft.cubes[stray.argmax()].path} and {draft.first.path} are a mix of bands; "
@@ -86,7 +88,7 @@ def describe(draft: Draft) -> None:
 
 
 def _transmission(draft: Draft, edge: float) -> np.ndarray:
-    """Behind a Lyot stop, a source's peak falls as the square of the share of its light that misses the mask."""
+    """Behind a Lyot stop, a source's peak is the square of the share of its light that misses the mask."""
     sigma = CORE_SIGMA * u.rad.to(u.mas, wavelengths_of(draft).mean() * 1e-6 / DIAMETER)
     mas = np.linspace(0, edge + 4 * sigma, 40)
     return in_pixels(draft, np.column_stack([mas, special.ndtr((mas - edge) / sigma) ** 2]))

@@ -123,7 +123,8 @@ def _chosen(draft: Draft) -> tuple[str, str]:
     if len(pairs) != 1:
         listed = "; ".join(f"--name {star} --band {filter}" for star, filter in pairs or every)
         raise InputError(
-            f"{draft.first.path} and the files with it hold {'several sequences' if pairs else 'no such band'}"
+            f"{draft.first.path} and the files with it hold "
+            f"{'several sequences' if pairs else 'no such band'}"
             f". Choose one ({listed}), or give the folder to `s4hci survey`."
         )
     return pairs[0]
@@ -167,7 +168,8 @@ def _optics(draft: Draft) -> None:
     model = optics.transmission(microns, scale, first.shape[-2:], middle)
     if not draft.offer("transmission", model, "a model of the mask") and "transmission" not in draft.values:
         draft.notes.append(
-            "The bar's transmission is unknown, so sources beside it are brighter than they seem. Give transmission."
+            "The bar's transmission is unknown, so sources beside it are "
+            "brighter than they seem. Give transmission."
         )
     draft.offer("psf", next((path for path, kind in draft.side_files.items() if kind == "psf"), None))
     if "psf" not in draft.values:

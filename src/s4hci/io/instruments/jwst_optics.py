@@ -63,7 +63,7 @@ class Optics:
         return np.prod([1 - EDGE_DEPTH / (1 + part**2) for part in (places.real, places.imag)], 0)
 
     def psf(self, band: str, microns: float, scale: float) -> tuple[np.ndarray, str, float]:
-        """(1, y, x), of unit total after the Lyot stop; what it is; and the error of the fluxes that it gives."""
+        """(1, y, x), of unit total after the Lyot stop; what it is; and the error of its fluxes."""
         if (
             find_spec("stpsf")
             and Path(os.environ.get("STPSF_PATH", "~/data/stpsf-data")).expanduser().is_dir()

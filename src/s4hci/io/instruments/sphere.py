@@ -41,7 +41,9 @@ DENSITIES = {
 _FILTER = "INS4 FILT2 NAME"
 _MARKS = {  # a side file of each pipeline, and its science cube
     r"^(science|psf)_derot$": "science_cube.fits",
-    r"^(coro|center)_(parallactic_angles|ivar_cube)$|^image_centers_fitted": "coro_cube.fits or center_cube.fits",
+    r"^(coro|center)_(parallactic_angles|ivar_cube)$|^image_centers_fitted": (
+        "coro_cube.fits or center_cube.fits"
+    ),
     r"rotnth|PARA_ROTATION_CUBE": "center_im.fits (the REDUCED MASTER_CUBE)",
 }
 _SIDE = re.compile(r"^flux_cube$|_ivar_cube$|^image_centers|(^|-)(lam$|rotnth|median_unsat)")

@@ -39,7 +39,10 @@ def describe_challenge(draft: Draft) -> None:
         _pixel_scale(draft)
     elif second := SECOND_PHASE.fullmatch(cube.stem):
         instrument = second[2]
-        note = "The Challenge negated these angles, so its position angles are not the sky's, and real sources are smeared."
+        note = (
+            "The Challenge negated these angles, so its position angles are not the sky's, "
+            "and real sources are smeared."
+        )
         draft.offer(
             "oriented",
             None if draft.values.get("negate_angles") or draft.given("angles") else False,

@@ -48,7 +48,7 @@ class Bins:
 
     def repeated(self, maps: np.ndarray) -> np.ndarray:
         """The transpose of that."""
-        return maps[self.shares.argmax(0)] * self.shares.any(0)[:, None, None]
+        return maps[self.shares.argmax(0)] * (self.shares.max(0) > 0)[:, None, None]
 
     def binned(self, sources: Iterable[Source]) -> list[Source]:
         return [replace(source, contrast=self.shares @ source.contrast) for source in sources]
