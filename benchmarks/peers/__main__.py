@@ -1,4 +1,4 @@
-"""The default detector against tuned pyKLIP and VIP. See docs/comparison.md."""
+"""The default detector against tuned pyKLIP and VIP. See docs/validation.md."""
 
 import json
 import multiprocessing

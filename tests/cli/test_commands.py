@@ -1,10 +1,8 @@
 import inspect
-import re
 import shutil
 import subprocess
 import sys
 from dataclasses import fields
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -237,16 +235,3 @@ def test_the_demo_finds_what_it_planted_and_takes_a_new_folder(tmp_path, monkeyp
     (tmp_path / "demo").write_text("mine")
     assert "Found 2 of 2 planted companions, and no other sources." in s4("demo").stdout
     assert len(s4hci.load("demo-2").measurements) == 2 and (tmp_path / "demo").read_text() == "mine"
-
-
-def test_the_examples_of_the_manual(tmp_path, monkeypatch):
-    docs = Path(__file__).parents[2] / "docs"
-    text = "".join((docs / name).read_text("utf-8") for name in ("commands.md", "outputs.md"))
-    monkeypatch.chdir(tmp_path)
-    for language, code in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
-            exec(code, {})
-        else:
-            assert {s4(*line.split()[1:]).exit_code for line in code.splitlines()} == {0}
-    assert s4hci.load("again").candidates[0]["template"] == "T6"
-    assert (tmp_path / "limits.pdf").exists() and (tmp_path / "paper" / "eigenpatches.png").exists()

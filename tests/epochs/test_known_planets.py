@@ -33,3 +33,8 @@ def test_injected_companions_come_back_as_predicted(tmp_path):
     assert len(table) == 9 and abs(table["detected"].sum() - table["probability"].sum()) < 3
     assert np.sqrt(np.nanmean(table["contrast_deviation"] ** 2)) < 2
     assert {path.suffix for path in tmp_path.glob("recovery.*")} == {".ecsv", ".png", ".pdf"}
+
+
+def test_a_quiet_region_does_not_speak_against_the_angles():
+    found = s4hci.detect(s4hci.inject(empty_star(), Companion(20, 250, 1e-4)), near=REGION)
+    assert not len(found.detections) and "contradicts" not in {one.verdict for one in found.findings}

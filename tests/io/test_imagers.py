@@ -124,3 +124,28 @@ def test_a_pyklip_dataset_gives_the_observation_back():
 def test_miri_shows_hd_106906_b_alone(real_data):
     (row,) = s4hci.detect(s4hci.read(real_data / "miri-hd106906")).detections
     assert (row["separation_mas"] / 100, row["position_angle"]) == pytest.approx((71, 307.5), abs=0.6)
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_a_source_lies_where_pyklip_s_own_rotation_puts_it(mirror):
+    generic = pytest.importorskip("pyklip.instruments.Instrument").GenericData
+    options = {"exposures": 4, "channels": 4, "size": 55, "spots": False, "mirror": mirror, "angle": 40}
+    obs, empty = (
+        s4hci.simulate("charis", 1, sources, **options) for sources in ([Companion(17, 70, 2e-3)], [])
+    )
+    dataset = generic(
+        obs.data.reshape(16, 55, 55),
+        np.tile(obs.center, (16, 1)),
+        parangs=np.repeat(obs.angles, 4),
+        wvs=np.tile(obs.wavelengths, 4),
+        filenames=np.repeat(list("abcd"), 4),
+        IWA=7,
+        flipx=mirror,
+    )
+    theirs = pytest.importorskip("pyklip.klip").rotate(
+        (obs.data - empty.data)[0, 0], obs.angles[0], obs.center, flipx=mirror
+    )
+    row = s4hci.detect(s4hci.read(dataset)).candidates[0]
+    assert (row["y"], row["x"]) == pytest.approx(
+        np.unravel_index(np.nanargmax(theirs), theirs.shape), abs=0.7
+    )

@@ -194,12 +194,15 @@ def test_reference_stars_are_counted_before_they_are_read(tmp_path):
     assert figure > 1.29 and peak < 0.1 * GIGABYTE
 
 
-def test_files_are_let_go_once_they_are_mended(tmp_path, monkeypatch):
+def test_files_are_let_go_once_they_are_mended(tmp_path):
     obs, held = star(1, 60, flawed=True), []
     write(obs, tmp_path / "star")
-    monkeypatch.setattr(running, "searched", lambda *_: held.append(tracemalloc.get_traced_memory()[0]))
+
+    def step(*_):
+        held.append(tracemalloc.get_traced_memory()[0])
+
     folder = result_folder(tmp_path / "out", False, whole=False)
-    traced(lambda: running.from_files(searched, Settings(tmp_path / "star"), folder, None))
+    traced(lambda: running.from_files(step, Settings(tmp_path / "star"), folder, None))
     assert 0.8 * size(obs) < held[0] < 1.2 * size(obs)
 
 

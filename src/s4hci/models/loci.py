@@ -15,7 +15,7 @@ class LOCI:
     """A locally optimised combination of images, after Lafreniere et al. (2007).
 
     For a frame t and references r_k, the coefficients c_k >= 0 minimise, over the optimisation zone,
-    |t - sum c_k r_k|^2 + damping * sum c_k^2 |r_k|^2.
+    `|t - sum c_k r_k|^2 + damping * sum c_k^2 |r_k|^2`.
 
     Attributes:
         damping: The weight of the second term.

@@ -14,15 +14,17 @@ from s4hci.text import counted
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Combination:
-    """Attributes:
-    sources: A row for each object that any epoch detected. `verdict` is "companion", "background" or
-        "undecided", and `odds` are those of being bound.
-    positions: A row for each detection of each of those.
-    candidates: What only the stack of all epochs shows, best first.
-    epochs: A row for each result, in the order of time.
-    threshold: The S/N from which a peak of the stack is a detection.
-    name: Of the star.
-    notes: What was assumed or left in doubt.
+    """The sources of several epochs, and their stack.
+
+    Attributes:
+        sources: A row for each object that any epoch detected. `verdict` is "companion", "background" or
+            "undecided", and `odds` are those of being bound.
+        positions: A row for each detection of each of those.
+        candidates: What only the stack of all epochs shows, best first.
+        epochs: A row for each result, in the order of time.
+        threshold: The S/N from which a peak of the stack is a detection.
+        name: Of the star.
+        notes: What was assumed or left in doubt.
     """
 
     sources: QTable

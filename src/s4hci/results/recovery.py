@@ -32,9 +32,11 @@ _COLUMNS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recovery:
-    """Attributes:
-    table: A row for each injected companion. Each column has a description.
-    limits: Of the data as they are.
+    """What became of the injected companions.
+
+    Attributes:
+        table: A row for each injected companion. Each column has a description.
+        limits: Of the data as they are.
     """
 
     table: QTable

@@ -21,20 +21,22 @@ from s4hci.star import Star
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """Attributes:
-    detection: The maps and the candidates.
-    limits: What could have been found.
-    measurements: The position and spectrum of each detection, in the order of the candidates.
-    vettings: The checks of each detection and of the best other peaks, in the same order.
-    cubes: The data, the speckle model and the residual.
-    quality: Of each frame.
-    facts: What was known of the observation, and where each value came from.
-    centring: A picture of it, as PNG.
-    warnings: What puts the statistics in doubt, such as extended light.
-    settings: The text of `settings.toml`.
-    version: Of the s4hci that made it.
-    picture: The sky with the star removed, if the search found extended light.
-    star: What was given of it, with the coordinates in the headers.
+    """The search of one star, with its measurements and limits.
+
+    Attributes:
+        detection: The maps and the candidates.
+        limits: What could have been found.
+        measurements: The position and spectrum of each detection, in the order of the candidates.
+        vettings: The checks of each detection and of the best other peaks, in the same order.
+        cubes: The data, the speckle model and the residual.
+        quality: Of each frame.
+        facts: What was known of the observation, and where each value came from.
+        centring: A picture of it, as PNG.
+        warnings: What puts the statistics in doubt, such as extended light.
+        settings: The text of `settings.toml`.
+        version: Of the s4hci that made it.
+        picture: The sky with the star removed, if the search found extended light.
+        star: What was given of it, with the coordinates in the headers.
     """
 
     detection: Detection

@@ -33,13 +33,15 @@ FILES = (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Survey:
-    """Attributes:
-    stars: Every star that was given, by name.
-    candidates: Those of all searched stars, the least likely to be noise first.
-    completeness: Its mean over the stars, for each template, separation and contrast.
-    folder: Where it all is.
-    notes: Of files that were kept aside.
-    chance: With a grid of masses: the sum over the stars of the chance of detection.
+    """The searches of many stars, ranked together.
+
+    Attributes:
+        stars: Every star that was given, by name.
+        candidates: Those of all searched stars, the least likely to be noise first.
+        completeness: Its mean over the stars, for each template, separation and contrast.
+        folder: Where it all is.
+        notes: Of files that were kept aside.
+        chance: With a grid of masses: the sum over the stars of the chance of detection.
     """
 
     stars: tuple[Star, ...]
