@@ -51,11 +51,24 @@ def atmo(folder):
     return folder
 
 
+def bobcat(folder):
+    """Its tracks give the temperature and the gravity, which here stand for the mass and the age."""
+    pairs = [(mass, age) for age in AGES for mass in MASSES]
+    tracks = [f"{age / 1000} {mass * SUNS} -5 {100 * mass} {np.log10(age)} 0.1" for mass, age in pairs]
+    rows = [
+        f"{100 * m} {np.log10(age)} 1 0.2 0.28 0 20 {magnitude(m, age) - 5 * np.log10(2)}" for m, age in pairs
+    ]
+    head = [" " * 36 + "|  MKO  |", "Teff log g Mass R/Rsun Y log Kzz      J   H"]
+    (folder / "nc+0.0_co1.0_age").write_text("\n".join(["age mass logL Teff logg R", " 7", *tracks]))
+    (folder / "mag_table+0.0").write_text("\n".join(head + rows))
+    return folder
+
+
 def contrast(mass, age=15):
     return 10 ** (-0.4 * (magnitude(mass, age) - 4))
 
 
-@pytest.mark.parametrize("layout", [plain, ames, atmo])
+@pytest.mark.parametrize("layout", [plain, ames, atmo, bobcat])
 def test_each_layout_gives_the_mass_and_none_beyond_the_grid(layout, tmp_path):
     masses = s4hci.mass(contrast(np.array([0.9, 3, 50, 70])), HOST, layout(tmp_path))
     np.testing.assert_allclose(masses.to_value(u.Mjup), [np.nan, 3, 50, np.nan], 1e-3)

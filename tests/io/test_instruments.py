@@ -349,3 +349,16 @@ def test_real_vlt_sphere_side_files(real_data, name, shape, tmp_path):
         assert obs.rotations == pytest.approx([-37.31565]) and obs.psf.shape == (39, 80, 80)
     assert beside.name == "2MASS J12505143-5156353" and beside.exposure_times.tolist() == [64]
     assert beside.center.tolist() == [15, 15] if name == "science_cube" else not beside.has_center
+
+
+@pytest.mark.parametrize("name", ["sphere-dc", "vlt-sphere", "spherical"])
+@pytest.mark.parametrize("microns", [(2.110, 2.251), (1.625, 1.625)])
+def test_irdis_is_not_taken_for_the_ifs(name, microns, tmp_path):
+    write, _, center, _ = WRITERS[name]
+    write(toy(np.array([1.6, 1.7]), shape=(56, 56), center=center, pixel_scale=12.25), tmp_path)
+    for path in tmp_path.glob("*.fits"):
+        with fits.open(path, "update") as hdus:
+            hdus[0].header["HIERARCH ESO SEQ ARM"] = "IRDIS"
+    obs = read(tmp_path, wavelengths=microns)
+    assert (obs.instrument, obs.pixel_scale) == ("SPHERE IRDIS", 12.25)
+    assert set(obs.wavelengths) == set(microns)

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from results import PLANET, result, star
 
 import s4hci
@@ -83,3 +84,24 @@ def test_cubes_and_quality_are_in_the_datas_own_units():
     assert np.nanmedian(cubes.data) == pytest.approx(factor * np.nanmedian(usual.data), rel=1e-3, abs=0)
     assert np.nanstd(cubes.residual) == pytest.approx(factor * np.nanstd(usual.residual), rel=0.05, abs=0)
     np.testing.assert_allclose(Quality.of(scene).starlight, factor * result().quality.starlight, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "kind", ["significance", "limits", "completeness", "residual", "quality", "spectrum"]
+)
+def test_a_plot_goes_into_the_user_s_axes_and_leaves_the_rest(kind):
+    figure = Figure((9, 4))
+    mine, other = figure.subplots(1, 2)
+    plotted = result().measurements[0] if kind == "spectrum" else result()
+    assert plotted.plot(kind, ax=mine, cmap="viridis") is figure
+    assert (mine.has_data() or mine.child_axes) and not other.has_data()
+    assert tuple(figure.get_size_inches()) == (9, 4)
+
+
+def test_a_map_takes_colours_and_limits():
+    axes = result().plot(cmap="viridis", vmin=0, vmax=3, xlim=(0.2, -0.2)).axes[0]
+    assert (axes.images[0].cmap.name, axes.images[0].get_clim(), axes.get_xlim()) == (
+        "viridis",
+        (0, 3),
+        (0.2, -0.2),
+    )

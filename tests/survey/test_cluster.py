@@ -4,7 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import psutil
@@ -111,6 +111,20 @@ def test_the_local_cluster_is_on_loopback_and_gives_what_run_gives(here):
         assert here / "out/report.html" in assert_links_resolve(own)
     assert "<b>#1" not in page and 'href="./%3Cb%3E%231%20%26%20%E6%98%9F/report.html#candidate-1"' in page
     assert [path.read_text() for path in Path("out").glob("*.kept-*")] == ["my remarks"] and survey.notes
+
+
+def test_a_table_of_stars_gives_masses_and_their_summed_chance(here, monkeypatch):
+    monkeypatch.setattr("s4hci.surveys.cluster.local", lambda *_: nullcontext())
+    monkeypatch.setattr("s4hci.surveys.cluster.Dispatch.stars", lambda _, due: (t.run(1, None) for t in due))
+    monkeypatch.setattr("s4hci.report.storage._figures", lambda *_: {})
+    monkeypatch.setattr("s4hci.report.storage.report", lambda *_: "A page")
+    Path("stars.csv").write_text("name,parallax,age,mag_H\n2019-HD 1,50,20,4\n2020-HD 1,100,20,4")
+    Path("grid.csv").write_text("age,mass,H\n10,1,17\n10,60,7\n100,1,20\n100,60,10")
+    survey = s4hci.survey(STARS, "out", templates=["flat"], star="stars.csv", grid="grid.csv")
+    assert survey.candidates["separation_au"][0].value == pytest.approx(15 * 16.2 / 100, rel=0.05)
+    assert 1 < survey.candidates["mass"][0].value < 60
+    each = [star.limits.chance["probability"] for star in survey.stars]
+    assert QTable.read("out/chance.ecsv")["expected"].data == pytest.approx(sum(each).data, nan_ok=True)
 
 
 def test_a_rerun_starts_a_cluster_only_for_the_stars_that_need_one(here, monkeypatch):

@@ -151,3 +151,11 @@ def test_workers_are_as_many_as_cores_and_memory_allow(tmp_path):
         file.truncate(80_000_000)  # so that a worker is reckoned at 1 GB
     tasks = [Task("star", Settings(tmp_path), tmp_path, False, None)]
     assert [running._workers(tasks, *machine) for machine in [(8, 2.5), (1, 2.5), (8, 0.1)]] == [2, 1, 1]
+
+
+def test_a_disk_without_locks_will_do(task, monkeypatch):
+    def refuse(*_):
+        raise OSError(38, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert (fate(task), fate(replace(task, name="other"))) == ("skipped", "done")
