@@ -70,8 +70,9 @@ class FalseAlarms:
     """The expected number of false peaks in the whole search, against their significance.
 
     The null maps have the best template at each place, so their peaks count the trials over both. A flaw in
-    one channel looks like a line, so lines have a tail of their own, from the dark side of their maps. A line
-    gets the significance that is as rare among the other templates.
+    one channel looks like a line, so lines have a tail of their own, from the worse side of their own maps:
+    flaws may be dark, and speckles are skewed to the bright. A line gets the significance that is as rare
+    among the other templates.
 
     Attributes:
         log_peaks: (2, height): for the other templates and for lines, each over its share of false alarms.
@@ -82,16 +83,16 @@ class FalseAlarms:
     @classmethod
     def of(cls, maps: SnrMaps, quiet: np.ndarray) -> "FalseAlarms":
         """From the `quiet` pixels, which hold nothing of any source."""
-        families = [(maps.nulls().max(1), 1 - LINES)] if not maps.lines.all() else []
-        families += [(-maps.snr[maps.lines].min(0)[None], LINES)] if maps.lines.any() else []
-        scene = maps.fit.scene
+        scene, lines = maps.fit.scene, maps.snr[maps.lines]
+
+        def higher(snr: np.ndarray) -> np.ndarray:
+            return Tail.of(maps.samples.significance(snr, scene.separation), quiet).peaks(_HEIGHTS)
+
+        families = [] if maps.lines.all() else [(higher(maps.nulls().max(1)), 1 - LINES)]
+        if len(lines):
+            families.append((np.maximum(higher(lines.max(0)[None]), higher(-lines.min(0)[None])), LINES))
         trials = np.sum(scene.searched & scene.sector) / scene.searched.sum()
-        peaks = [
-            trials
-            * Tail.of(maps.samples.significance(snr, scene.separation), quiet).peaks(_HEIGHTS)
-            / (share if len(families) > 1 else 1)
-            for snr, share in families
-        ]
+        peaks = [trials * count / (share if len(families) > 1 else 1) for count, share in families]
         return cls(np.log(np.maximum([peaks[0], peaks[-1]], 1e-300)))
 
     def probability(self, significance: Any) -> Any:
