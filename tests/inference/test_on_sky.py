@@ -71,3 +71,10 @@ def test_shuffled_angles_give_no_detection(real_data, name):
     for seed in range(2):
         shuffled = empty.replace(angles=np.random.default_rng(seed).permutation(obs.angles))
         assert s4hci.detect(shuffled, separations=(8, 110)).candidates["false_alarm_probability"][0] > 1e-3
+
+
+def test_planets_on_a_real_halo_are_not_taken_for_a_ring(real_data):
+    obs = s4hci.read(real_data / "naco-beta-pic", **STARS["naco-beta-pic"][0])
+    planets = [s4hci.Companion(30, 100, 1e-4), s4hci.Companion(25, 280, 1e-4)]
+    found = s4hci.detect(s4hci.inject(obs, planets))
+    assert len(found.detections) == 3 and found.search.sky is None

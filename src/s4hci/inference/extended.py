@@ -22,6 +22,7 @@ RIDGE_ERROR = 0.2  # of its brightness: how far a smooth ring may stand above it
 ON_A_RIDGE = 0.3  # of a peak: the least that the ridge must explain of one, for the light to be extended
 BESIDE = (0.3, 0.45)  # of a peak, one element away on both sides or on one: more than a PSF's errors leave
 OPPOSITE = 8.0  # degrees from a straight line through the star, within which two peaks may be a ring's ends
+OFFSET = 0.1  # and the share by which their separations may differ, as for an eccentricity of 0.05
 TOLD_APART = 10.0  # the S/N from which an arc can be told from a point
 AMBIGUOUS = (
     "Two faint peaks lie on opposite sides of the star. Without rotation or reference stars the data cannot "
@@ -34,7 +35,7 @@ FITTED = (
 
 
 def with_extended_light(found: Search, fitter: Model, search: Callable[[Scene], Search]) -> Search:
-    scene, peaks = found.scene, [*found.clumps, *(candidate.source for candidate in found.detections)]
+    scene = found.scene
     pairs = [one for one in found.detections if _has_opposite(found, one)]
     wide = [*found.clumps, *(one.source for one in found.detections if _is_wide(found, one))]
     # A peak opposite a ridge, at the same separation, is the ring's other end.
@@ -43,7 +44,8 @@ def with_extended_light(found: Search, fitter: Model, search: Callable[[Scene], 
         sky = reconstruct(Fit(fitter, scene))
         image = _in_contrast(sky)
         ridge = ridges(image, scene.fwhm)
-        places = np.array([source.offset for source in peaks])
+        # Only these are asked: a real halo leaves ridges in the image, and any planet may lie on one.
+        places = np.array([source.offset for source in (*wide, *(one.source for one in pairs))])
         if ends or np.any(values_at_offsets(ridge - ON_A_RIDGE * image, scene, places) > 0):
             light, error = _smooth_light(sky, image, ridge)
             return replace(search(_noted(scene, FITTED).less(light, error + _doubt(scene, ends))), sky=sky)
@@ -109,7 +111,9 @@ def _has_opposite(found: Search, candidate: Candidate) -> bool:
 
 def _opposite(source: Source, others: Sequence[Source]) -> bool:
     ratios = -np.array([other.offset for other in others], complex) / source.offset
-    return bool(np.any((np.abs(np.angle(ratios, deg=True)) < OPPOSITE) & (np.abs(np.abs(ratios) - 1) < 0.2)))
+    return bool(
+        np.any((np.abs(np.angle(ratios, deg=True)) < OPPOSITE) & (np.abs(np.abs(ratios) - 1) < OFFSET))
+    )
 
 
 def _noted(scene: Scene, note: str) -> Scene:
