@@ -21,6 +21,7 @@ BENDS = (0, 0.3, 0.6)  # radians for each resolution element, by which it may cu
 RIDGE_ERROR = 0.2  # of its brightness: how far a smooth ring may stand above its own ridge, at its ends
 ON_A_RIDGE = 0.3  # of a peak: the least that the ridge must explain of one, for the light to be extended
 BESIDE = (0.3, 0.45)  # of a peak, one element away on both sides or on one: more than a PSF's errors leave
+ABOVE = (3.0, 4.0)  # and the S/N there, which noise seldom reaches in any direction
 OPPOSITE = 8.0  # degrees from a straight line through the star, within which two peaks may be a ring's ends
 OFFSET = 0.1  # and the share by which their separations may differ, as for an eccentricity of 0.05
 TOLD_APART = 10.0  # the S/N from which an arc can be told from a point
@@ -100,7 +101,7 @@ def _is_wide(found: Search, candidate: Candidate) -> bool:
     around = offset + scene.fwhm * np.exp(2j * np.pi * np.arange(24) / 24)
     (peak, *sides) = values_at_offsets(image * scene.searched, scene, np.array([offset, *around]))
     both = np.minimum(sides[:12], sides[12:]).max()
-    return bool(both > max(BESIDE[0] * peak, 1.5) or max(sides) > max(BESIDE[1] * peak, 3))
+    return bool(both > max(BESIDE[0] * peak, ABOVE[0]) or max(sides) > max(BESIDE[1] * peak, ABOVE[1]))
 
 
 def _has_opposite(found: Search, candidate: Candidate) -> bool:
