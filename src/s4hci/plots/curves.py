@@ -58,7 +58,7 @@ def limits(canvas: Canvas, axis: Axis, curve: QTable, detections: QTable | None 
                 lambda c: -2.5 * np.log10(np.maximum(c, 1e-30)),
                 lambda m: 10 ** (-0.4 * np.clip(m, -75, 75)),
             )
-            right = axes.secondary_yaxis("right", scales, ylabel="Δ magnitude")
+            right = axes.secondary_yaxis("right", functions=scales, ylabel="Δ magnitude")
             right.yaxis.set(
                 major_locator=ticker.MaxNLocator(steps=[1, 2, 5]), minor_locator=ticker.NullLocator()
             )

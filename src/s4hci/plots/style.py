@@ -174,7 +174,7 @@ def in_au(axes: Axes, parallax: float | None) -> None:
     """A second scale, above an axis in arcseconds."""
     if parallax:
         scales: Any = (lambda x: x * 1000 / parallax, lambda au: au * parallax / 1000)
-        axes.secondary_xaxis("top", scales, xlabel="au")
+        axes.secondary_xaxis("top", functions=scales, xlabel="au")
 
 
 def plain_log(axis: Any, multiples: tuple[int, ...]) -> None:
