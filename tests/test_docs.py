@@ -90,6 +90,8 @@ def test_the_tutorial(files):
             "psf": obs.psf / 764939.6,
         }.items():
             fits.writeto(f"betapic/{name}.fits", values)
+        for key, pixel in zip(("PSFCENTX", "PSFCENTY"), obs.center, strict=True):
+            fits.setval("betapic/cube.fits", key, value=float(pixel))
     names = follow("docs/tutorial.md")
     assert_is(s4hci.load("out").candidates[0], 16.6, 211, 7.2e-4)
     assert names["planet"].separation_mas == pytest.approx(452, abs=10)
