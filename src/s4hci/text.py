@@ -1,6 +1,7 @@
 """The stamp on every file, and text that is safe to show."""
 
 import math
+import re
 from typing import Any
 
 from s4hci import __version__
@@ -37,3 +38,8 @@ def with_error(value: float, error: float, exponent: bool = False) -> str:
         return f"({with_error(value / 10**shift, error / 10**shift)}) × {power(shift)}"
     places = -math.floor(math.log10(error / 2.95))
     return " ± ".join(f"{round(number, places):.{max(places, 0)}f}" for number in (value, error))
+
+
+def folded(name: str) -> str:
+    """Without case, spaces or punctuation, so that two spellings of a name compare equal."""
+    return re.sub(r"[\W_]", "", name).casefold()

@@ -82,7 +82,7 @@ class Sky:
 
     def normal_equations(self, lights: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The log likelihood's gradient and minus its curvature, along these further lights."""
-        gradient, bends = self.pull(), map(self.pull, lights)
+        gradient, bends = self._gradient, map(self.pull, lights)
         curvature = np.array([[np.sum(bend * light, dtype=float) for light in lights] for bend in bends])
         return np.array([np.sum(gradient * light, dtype=float) for light in lights]), (
             curvature + curvature.T

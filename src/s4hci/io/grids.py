@@ -13,6 +13,7 @@ from s4hci.errors import InputError
 from s4hci.io.files import complaining
 from s4hci.io.side_files import open_table
 from s4hci.io.text import number
+from s4hci.text import folded
 
 _UNITS = {"gyr": u.Gyr, "myr": u.Myr, "yr": u.yr, "mjup": u.Mjup, "jupitermass": u.Mjup, "msun": u.Msun}
 _UNITS |= {"solmass": u.Msun, "mearth": u.Mearth, "earthmass": u.Mearth}
@@ -108,7 +109,7 @@ def _rows(path: Path, text: str) -> np.ndarray:
 
 def _column(path: Path, names: list[str], band: str) -> int:
     def plain(name: str) -> str:
-        return re.sub(r"[\W_]", "", name.replace("'", "p")).casefold()
+        return folded(name.replace("'", "p"))
 
     wanted = plain(band)
     for matches in (wanted.__eq__, lambda name: name == wanted + "a", lambda name: name.endswith(wanted)):
@@ -124,7 +125,7 @@ def _plain(path: Path, band: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, s
             raise InputError(
                 f"{path} has no column {name!r}; give age in Myr, mass in Jupiters, and magnitudes."
             )
-        label = re.sub(r"[\W_]", "", table.names[index][len(name) :]).lower()
+        label = folded(table.names[index][len(name) :])
         if label and not (label in _UNITS and _UNITS[label].is_equivalent(unit)):
             raise InputError(
                 f"{path} has the column {table.names[index]!r}, of an unknown unit; give {name} in {unit}."

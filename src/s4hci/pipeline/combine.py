@@ -1,6 +1,5 @@
 """`combine`."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -24,6 +23,7 @@ from s4hci.results.limits import SIGMAS
 from s4hci.results.result import Result
 from s4hci.results.tables import described
 from s4hci.star import Star
+from s4hci.text import folded
 
 TOGETHER = 7.0  # days, within which nights are stacked in place if the star's parallax is unknown
 SAME_STAR = 2 / 60  # degrees
@@ -123,7 +123,7 @@ def _same_star(one: Result, other: Result) -> bool:
         return bool(
             np.hypot(((a.ra - b.ra + 180) % 360 - 180) * np.cos(np.radians(a.dec)), a.dec - b.dec) < SAME_STAR
         )
-    return len({re.sub(r"[\W_]", "", run.detection.name).casefold() for run in (one, other)} - {""}) < 2
+    return len({folded(run.detection.name) for run in (one, other)} - {""}) < 2
 
 
 def _positions(epoch: int, run: Result) -> list[Position]:

@@ -12,6 +12,7 @@ from s4hci.io.files import File, open_file
 from s4hci.io.generic import offer_per_file, offer_sky, sky_rotation
 from s4hci.io.instruments import jwst_optics
 from s4hci.io.values import wavelengths_of
+from s4hci.text import folded
 
 UNUSABLE = 1 | 1 << 9  # "do not use" and "not science"; the other bits only inform
 STAGES = ("cal", "crf", "crfints", "calints")  # of one exposure, the last is the best
@@ -109,15 +110,14 @@ def _band(file: File, among: list[File]) -> str:
 
 
 def _chosen(draft: Draft) -> tuple[str, str]:
-    def plain(text: str) -> str:
-        return re.sub(r"[\W_]", "", text).casefold()
-
-    files, name, band = draft.cubes, *(plain(str(draft.values.get(key, ""))) for key in ("name", "band"))
-    named = [file for file in files if name and name in (plain(_star(file)), plain(file.text("TARGNAME")))]
+    files, name, band = draft.cubes, *(folded(str(draft.values.get(key, ""))) for key in ("name", "band"))
+    named = [file for file in files if name and name in (folded(_star(file)), folded(file.text("TARGNAME")))]
     every = choices(files)
     pairs = sorted({(_star(f), _band(f, files)) for f in named if not _is_background(f)}) or every
     only = pairs if len(pairs) == 1 and not re.match(r"f\d{3,4}[a-z]$", band) else []  # then band is a label
-    pairs = only or [pair for pair in pairs if band in ("", plain(pair[1]), plain(pair[1].partition("-")[0]))]
+    pairs = only or [
+        pair for pair in pairs if band in ("", folded(pair[1]), folded(pair[1].partition("-")[0]))
+    ]
     if not every:
         raise InputError(f"{draft.first.path} and the files with it are backgrounds; give the star's too.")
     if len(pairs) != 1:
